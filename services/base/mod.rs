@@ -1,0 +1,22 @@
+//! Small pieces that more than one service needs. Nothing here knows a service.
+
+pub mod backoff;
+pub mod blocking;
+pub mod channel;
+pub mod dial;
+pub mod durable;
+pub mod fault;
+pub mod format;
+pub mod hosts;
+pub mod lock;
+pub mod pace;
+pub mod remote;
+pub mod roots;
+pub mod secret;
+pub mod streams;
+pub mod text;
+pub mod tls;
+
+pub use blocking::blocking;
+pub use fault::{Fault, IoContext, Reason};
+pub use secret::Secret;

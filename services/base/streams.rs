@@ -1,0 +1,190 @@
+//! The files that users name for input and output: standard streams, compression, and output that
+//! appears under its name only when it is whole and on disk.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use flate2::{bufread::MultiGzDecoder, write::GzEncoder};
+use tempfile::NamedTempFile;
+
+use super::{Fault, IoContext, durable};
+
+const BUFFER: usize = 256 << 10;
+
+/// `None` for standard input or output, which users name by `-` or by nothing.
+pub fn named(path: Option<&Path>) -> Option<&Path> {
+    path.filter(|path| *path != Path::new("-"))
+}
+
+/// Opens a file, or standard input, as it is.
+pub fn open(path: Option<&Path>) -> Result<File, Fault> {
+    let Some(path) = named(path) else {
+        let stdin = io::stdin().as_fd().try_clone_to_owned();
+        return stdin.map(File::from).doing(|| "read standard input");
+    };
+    let opened = if path.is_dir() {
+        Err(io::ErrorKind::IsADirectory.into())
+    } else {
+        File::open(path)
+    };
+    opened.doing(|| format!("open {}", path.display()))
+}
+
+/// Undoes gzip or zstd, which are known by their first bytes.
+pub fn decompressed(mut input: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
+    let mut magic = Vec::new();
+    input.by_ref().take(4).read_to_end(&mut magic)?;
+    let input = BufReader::with_capacity(BUFFER, io::Cursor::new(magic.clone()).chain(input));
+    Ok(match magic[..] {
+        [0x1f, 0x8b, ..] => Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input))),
+        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(BufReader::with_capacity(
+            BUFFER,
+            zstd::Decoder::with_buffer(input)?,
+        )),
+        _ => Box::new(input),
+    })
+}
+
+/// Where a command's result goes. Dropped without [`Output::finish`], it leaves a file as it was.
+pub struct Output {
+    encoder: Encoder,
+    /// Absent for standard output, a pipe or a device, which cannot be replaced.
+    staged: Option<(NamedTempFile, PathBuf)>,
+    name: String,
+}
+
+enum Encoder {
+    Plain(BufWriter<File>),
+    Gzip(BufWriter<GzEncoder<File>>),
+    Zstd(zstd::Encoder<'static, File>),
+}
+
+impl Output {
+    /// Writes bytes as they are, to a file or standard output.
+    pub fn create(path: Option<&Path>) -> Result<Self, Fault> {
+        Self::with_extension(path, None)
+    }
+
+    /// Like [`Output::create`], but compresses a file whose name ends in `.gz` or `.zst`.
+    pub fn compressed(path: Option<&Path>) -> Result<Self, Fault> {
+        let extension = path.and_then(Path::extension).and_then(|e| e.to_str());
+        Self::with_extension(path, extension.map(str::to_ascii_lowercase).as_deref())
+    }
+
+    fn with_extension(path: Option<&Path>, extension: Option<&str>) -> Result<Self, Fault> {
+        let path = named(path);
+        let name = path.map_or("standard output".into(), |path| path.display().to_string());
+        let create = || {
+            let (file, staged) = destination(path)?;
+            let encoder = match extension {
+                Some("gz") => {
+                    let gzip = GzEncoder::new(file, flate2::Compression::new(3));
+                    Encoder::Gzip(BufWriter::with_capacity(BUFFER, gzip))
+                }
+                Some("zst") => Encoder::Zstd(zstd::Encoder::new(file, 1)?),
+                _ => Encoder::Plain(BufWriter::with_capacity(BUFFER, file)),
+            };
+            Ok((encoder, staged))
+        };
+        let (encoder, staged) = create().doing(|| format!("write {name}"))?;
+        Ok(Self {
+            encoder,
+            staged,
+            name,
+        })
+    }
+
+    /// The file's name, or "standard output", for messages.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Writes what is buffered. A file is then synced and given its name.
+    pub fn finish(self) -> Result<(), Fault> {
+        let finish = || {
+            let file = match self.encoder {
+                Encoder::Plain(writer) => writer.into_inner()?,
+                Encoder::Gzip(writer) => writer.into_inner()?.finish()?,
+                Encoder::Zstd(writer) => writer.finish()?,
+            };
+            match self.staged {
+                Some((staged, path)) => durable::publish(staged, &path),
+                None if file.metadata()?.is_file() => file.sync_data(),
+                None => Ok(()),
+            }
+        };
+        finish().doing(|| format!("write {}", self.name))
+    }
+
+    fn writer(&mut self) -> &mut dyn Write {
+        match &mut self.encoder {
+            Encoder::Plain(writer) => writer,
+            Encoder::Gzip(writer) => writer,
+            Encoder::Zstd(writer) => writer,
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer().flush()
+    }
+}
+
+fn destination(path: Option<&Path>) -> io::Result<(File, Option<(NamedTempFile, PathBuf)>)> {
+    let Some(path) = path else {
+        return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), None));
+    };
+    let target = match fs::metadata(path) {
+        Ok(existing) if !existing.is_file() => {
+            return Ok((File::options().write(true).open(path)?, None));
+        }
+        // A symbolic link stays, and the file that it points to is replaced.
+        Ok(_) => fs::canonicalize(path)?,
+        Err(_) => path.to_owned(),
+    };
+    let staged = durable::stage(&target, 0o666)?;
+    Ok((staged.as_file().try_clone()?, Some((staged, target))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_appears_only_when_finished_and_reads_back_in_every_compression() {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, first_byte) in [("a.txt", b'h'), ("a.GZ", 0x1f), ("a.zst", 0x28)] {
+            let path = dir.path().join(name);
+            let mut output = Output::compressed(Some(&path)).unwrap();
+            output.write_all(b"hello").unwrap();
+            assert!(!path.exists());
+            output.finish().unwrap();
+
+            assert_eq!(fs::read(&path).unwrap()[0], first_byte);
+            let input = decompressed(open(Some(&path)).unwrap()).unwrap();
+            assert_eq!(io::read_to_string(input).unwrap(), "hello");
+        }
+    }
+
+    #[test]
+    fn abandoned_output_leaves_the_old_file_and_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("out");
+        fs::write(&path, "old").unwrap();
+        Output::create(Some(&path))
+            .unwrap()
+            .write_all(b"new")
+            .unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,200 @@
+//! The server's certificate, and who may call it. The files are read again every second, so both
+//! can be renewed while it runs.
+
+use std::{convert::Infallible, fs, path::Path, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use http::{HeaderMap, header::AUTHORIZATION};
+use rustls::ServerConfig;
+use subtle::ConstantTimeEq;
+
+use super::{Config, Shared, listen::Peer, methods::Access};
+use crate::base::{Fault, IoContext, Reason, Secret, blocking, tls};
+
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Loaded {
+    tls: Option<Arc<ServerConfig>>,
+    /// `None` if no token is needed. An emptied file admits nobody, never everybody.
+    tokens: Option<Vec<(Secret, Access)>>,
+}
+
+pub(super) struct Credentials {
+    config: Config,
+    shared: Shared,
+    loaded: ArcSwap<Loaded>,
+}
+
+impl Credentials {
+    pub fn load(config: &Config, shared: &Shared) -> Result<Self, Fault> {
+        let loaded = Loaded {
+            tls: load_tls(config)?,
+            tokens: load_tokens(config, shared)?,
+        };
+        if loaded.tokens.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Fault::new(
+                Reason::BadInput,
+                "the token files hold no token; write one on each line",
+            ));
+        }
+        Ok(Self {
+            config: config.clone(),
+            shared: shared.clone(),
+            loaded: ArcSwap::from_pointee(loaded),
+        })
+    }
+
+    pub fn are_required(&self) -> bool {
+        self.loaded.load().tokens.is_some() || self.config.client_ca.is_some()
+    }
+
+    pub fn tls(&self) -> Option<Arc<ServerConfig>> {
+        self.loaded.load().tls.clone()
+    }
+
+    /// A caller needs every kind of credential that the server is set up for.
+    pub fn admit(
+        &self,
+        needs: Access,
+        peer: Option<&Peer>,
+        headers: &HeaderMap,
+    ) -> Result<(), Fault> {
+        let refuse = |message| Err(Fault::new(Reason::NotAuthenticated, message));
+        if needs == Access::Open {
+            return Ok(());
+        }
+        if self.config.client_ca.is_some() && !peer.is_some_and(|peer| peer.vouched_for) {
+            return refuse("this server needs a client certificate");
+        }
+        let loaded = self.loaded.load();
+        let Some(tokens) = &loaded.tokens else {
+            return Ok(());
+        };
+        let Some(offered) = bearer_token(headers) else {
+            return refuse(
+                "this server needs a token: send `authorization: Bearer TOKEN`, or give the command HAULYARD_TOKEN",
+            );
+        };
+        let matching = tokens
+            .iter()
+            .filter(|(token, _)| token.expose().as_bytes().ct_eq(offered).into());
+        match matching.map(|(_, access)| *access).max() {
+            None => refuse("this server does not know that token"),
+            Some(access) if access >= needs => Ok(()),
+            Some(_) => Err(Fault::new(
+                Reason::ReadOnlyToken,
+                "that token is read-only, and this method changes something",
+            )),
+        }
+    }
+
+    /// Takes up changed files, until dropped. What cannot be loaded, as between the writing of a
+    /// certificate and of its key, stays as it was.
+    pub async fn renew(self: Arc<Self>) -> Infallible {
+        let mut seen = None;
+        loop {
+            let this = self.clone();
+            seen = blocking(move || {
+                let contents = this.file_contents();
+                if seen.as_ref() != Some(&contents) {
+                    this.reload();
+                }
+                if seen.is_some_and(|seen| seen != contents) {
+                    tracing::info!("credential files changed");
+                }
+                Some(contents)
+            })
+            .await;
+            tokio::time::sleep(RENEWAL_INTERVAL).await;
+        }
+    }
+
+    fn file_contents(&self) -> [Option<Vec<u8>>; 5] {
+        let Config {
+            tls_cert,
+            tls_key,
+            client_ca,
+            read_token_file,
+            ..
+        } = &self.config;
+        [
+            tls_cert,
+            tls_key,
+            client_ca,
+            read_token_file,
+            &self.shared.token_file,
+        ]
+        .map(|path| fs::read(path.as_ref()?).ok())
+    }
+
+    fn reload(&self) {
+        fn or_keep<T: Clone>(new: Result<T, Fault>, old: &T) -> T {
+            new.unwrap_or_else(|fault| {
+                tracing::warn!("keeping the credentials in use: {fault}");
+                old.clone()
+            })
+        }
+        let old = self.loaded.load();
+        self.loaded.store(Arc::new(Loaded {
+            tls: or_keep(load_tls(&self.config), &old.tls),
+            tokens: or_keep(load_tokens(&self.config, &self.shared), &old.tokens),
+        }));
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
+    scheme
+        .eq_ignore_ascii_case(b"bearer ")
+        .then(|| token.trim_ascii())
+}
+
+fn load_tls(config: &Config) -> Result<Option<Arc<ServerConfig>>, Fault> {
+    let (Some(certificate), Some(key)) = (&config.tls_cert, &config.tls_key) else {
+        return Ok(None);
+    };
+    let identity = tls::Identity { certificate, key };
+    Ok(Some(Arc::new(tls::server(
+        identity,
+        config.client_ca.as_deref(),
+    )?)))
+}
+
+fn load_tokens(config: &Config, shared: &Shared) -> Result<Option<Vec<(Secret, Access)>>, Fault> {
+    let full = shared
+        .tokens()?
+        .into_iter()
+        .map(|token| (token, Access::Full));
+    let read = read_tokens(config.read_token_file.as_deref())?;
+    let tokens: Vec<_> = full
+        .chain(read.into_iter().map(|token| (token, Access::Read)))
+        .collect();
+    let required =
+        !tokens.is_empty() || shared.token_file.is_some() || config.read_token_file.is_some();
+    Ok(required.then_some(tokens))
+}
+
+/// One token a line. Blank lines, and lines that start with `#`, are not tokens.
+pub fn read_tokens(path: Option<&Path>) -> Result<Vec<Secret>, Fault> {
+    let Some(path) = path else {
+        return Ok(Vec::new());
+    };
+    let bytes = fs::read(path).doing(|| format!("read {}", path.display()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let mut tokens = Vec::new();
+    for (line, number) in text.lines().map(str::trim).zip(1..) {
+        if line.starts_with('#') {
+            continue;
+        }
+        // Otherwise a heading, or a note after a token, would itself let a caller in.
+        if !line.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let message = format!(
+                "line {number} of {} is not a token: tokens are ASCII without spaces, and comments start with #",
+                path.display()
+            );
+            return Err(Fault::new(Reason::BadInput, message));
+        }
+        tokens.extend(Secret::new(line));
+    }
+    Ok(tokens)
+}
