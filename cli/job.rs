@@ -1,0 +1,192 @@
+//! `haulyard job`: the jobs of Fetch and KvSweep, in the data directory or on `--server`.
+
+use std::process::ExitCode;
+
+use futures::TryStreamExt;
+use haulyard::{
+    base::{Fault, Reason, text::printable},
+    client::{Connection, jobs},
+    proto::{fetch::v1::Job as FetchJob, kvsweep::v1::Job as SweepJob},
+};
+
+use crate::{
+    follow::{self, Shown},
+    output,
+    shell::Shell,
+};
+
+/// List, watch, cancel and retry fetches and sweeps
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  haulyard job ls")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the jobs, oldest first
+    #[command(after_help = "Example:\n  haulyard job ls --server 127.0.0.1:50051")]
+    Ls,
+    /// Show one job
+    #[command(after_help = "Example:\n  haulyard job show 20270102-131500-9f3c2ab1 --json")]
+    Show { id: String },
+    /// Follow a job until it stops. Ctrl-C leaves it running
+    #[command(after_help = "Example:\n  haulyard job watch 20270102-131500-9f3c2ab1")]
+    Watch { id: String },
+    /// Stop a job. What it has done is kept
+    #[command(after_help = "Example:\n  haulyard job cancel 20270102-131500-9f3c2ab1")]
+    Cancel { id: String },
+    /// Run what a job failed to do or left undone, and follow it
+    #[command(
+        after_help = "Example:\n  HAULYARD_PASSWORD=... haulyard job retry 20270102-131500-9f3c2ab1"
+    )]
+    Retry { id: String },
+    /// Forget a job that is not running
+    #[command(after_help = "Example:\n  haulyard job rm 20270102-131500-9f3c2ab1")]
+    Rm { id: String },
+}
+
+pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
+    let (Action::Show { id }
+    | Action::Watch { id }
+    | Action::Cancel { id }
+    | Action::Retry { id }
+    | Action::Rm { id }) = &args.action
+    else {
+        return list(shell).await;
+    };
+    // A caller may have chosen one id in both services; `fetch/ID` and `kvsweep/ID` tell them apart.
+    let (service, id) = id
+        .split_once('/')
+        .map_or((None, id.as_str()), |(service, id)| (Some(service), id));
+    match (
+        find::<FetchJob>(shell, service, id).await?,
+        find::<SweepJob>(shell, service, id).await?,
+    ) {
+        (Some((connection, job)), None) => act(&args.action, shell, &connection, id, job).await,
+        (None, Some((connection, job))) => act(&args.action, shell, &connection, id, job).await,
+        (Some(_), Some(_)) => Err(Fault::bad_request(format!(
+            "two jobs have that id; write fetch/{id} or kvsweep/{id}"
+        ))),
+        (None, None) => Err(Fault::new(
+            Reason::JobNotFound,
+            format!("there is no job {id}; `haulyard job ls` lists them"),
+        )),
+    }
+}
+
+/// The inner error is that of a job which exists but cannot be read. It can still be removed.
+async fn find<J: Shown>(
+    shell: &Shell,
+    service: Option<&str>,
+    id: &str,
+) -> Result<Option<(Connection, Result<J, Fault>)>, Fault> {
+    if service.is_some_and(|service| service != J::SERVICE) {
+        return Ok(None);
+    }
+    let connection = shell.connect(J::selection(None)).await?;
+    match J::get(&connection, id).await {
+        Err(fault) if matches!(fault.reason, Reason::JobNotFound | Reason::NotSupported) => {
+            Ok(None)
+        }
+        Err(fault) if fault.reason != Reason::DataDamaged => Err(fault),
+        job => Ok(Some((connection, job))),
+    }
+}
+
+async fn act<J: Shown>(
+    action: &Action,
+    shell: &Shell,
+    connection: &Connection,
+    id: &str,
+    job: Result<J, Fault>,
+) -> Result<ExitCode, Fault> {
+    match action {
+        Action::Ls | Action::Show { .. } => show(shell, &job?)?,
+        Action::Cancel { .. } => show(shell, &J::cancel(connection, id).await?)?,
+        Action::Rm { .. } => J::delete(connection, id).await?,
+        Action::Watch { .. } => {
+            return follow::report(shell, &follow::watch::<J>(connection, id).await?);
+        }
+        Action::Retry { .. } => {
+            let job = job?;
+            let connection = shell.connect(J::selection(Some(&job))).await?;
+            J::retry(&connection, id, job.password(shell)?.as_ref()).await?;
+            return follow::report(shell, &follow::follow::<J>(shell, &connection, id).await?);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show<J: Shown>(shell: &Shell, job: &J) -> Result<(), Fault> {
+    if shell.json {
+        return output::line(follow::as_json(job));
+    }
+    let info = job.info();
+    let time = |time: Option<prost_types::Timestamp>| {
+        time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string())
+    };
+    let fields = [
+        ("id", Some(info.id.clone())),
+        ("service", Some(J::SERVICE.to_owned())),
+        ("state", Some(follow::state_name(info.state()))),
+        ("work", Some(info.description)),
+        ("created", time(info.create_time)),
+        ("ended", time(info.end_time)),
+        ("progress", Some(job.status())),
+        ("notice", job.notice()),
+        (
+            "message",
+            Some(info.message).filter(|message| !message.is_empty()),
+        ),
+    ];
+    let details = job.details().into_iter().map(|line| ("", Some(line)));
+    for (name, value) in fields.into_iter().chain(details) {
+        if let Some(value) = value {
+            output::line(format_args!("{name:9} {}", printable(value.as_bytes())))?;
+        }
+    }
+    Ok(())
+}
+
+async fn list(shell: &Shell) -> Result<ExitCode, Fault> {
+    let mut rows = rows::<FetchJob>(shell).await?;
+    rows.extend(self::rows::<SweepJob>(shell).await?);
+    rows.sort();
+    if !shell.json {
+        output::line(columns("ID", "SERVICE", "STATE", "WORK AND PROGRESS"))?;
+    }
+    rows.iter().try_for_each(|(_, row)| output::line(row))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Each job's line, after its time of creation.
+async fn rows<J: Shown>(shell: &Shell) -> Result<Vec<(Option<(i64, i32)>, String)>, Fault> {
+    let connection = shell.connect(J::selection(None)).await?;
+    let rows = jobs::list::<J>(&connection).map_ok(|job| {
+        let info = job.info();
+        let row = if shell.json {
+            follow::as_json(&job).to_string()
+        } else {
+            let mut parts = vec![info.description.clone(), job.status(), info.message.clone()];
+            parts.retain(|part| !part.is_empty());
+            columns(
+                &info.id,
+                J::SERVICE,
+                &follow::state_name(info.state()),
+                &printable(parts.join(" | ").as_bytes()),
+            )
+        };
+        (info.create_time.map(|time| (time.seconds, time.nanos)), row)
+    });
+    match rows.try_collect().await {
+        // A server may run only one of the two.
+        Err(fault) if fault.reason == Reason::NotSupported => Ok(Vec::new()),
+        rows => rows,
+    }
+}
+
+fn columns(id: &str, service: &str, state: &str, rest: &str) -> String {
+    format!("{id:24}  {service:7}  {state:11}  {rest}")
+}

@@ -1,0 +1,228 @@
+//! Server settings come from flags, then `HAULYARD_*` variables, then one TOML file.
+//!
+//! Each setting is defined once, as a flag. The file's entries are turned into flags, so all three
+//! sources are parsed and checked by the same code.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, parser::ValueSource};
+use haulyard::{
+    base::{Fault, IoContext},
+    fetch::Feed,
+};
+use toml::{Table, Value};
+
+use crate::{Cli, serve, shell::Globals};
+
+/// The file's tables. Each holds the flags under the `--help` heading of the same name.
+const SECTIONS: [&str; 4] = ["fetch", "chunkstore", "kvsweep", "iplocate"];
+/// Flags of `serve` that are not the server's settings.
+const NOT_IN_FILE: [&str; 4] = ["config", "server", "json", "help"];
+/// Variables that no flag reads: secrets, which a flag would show to every user of the machine.
+const WITHOUT_FLAG: [&str; 2] = ["HAULYARD_TOKEN", "HAULYARD_PASSWORD"];
+
+/// A service's settings as its variables and defaults give them.
+pub fn defaults<T: clap::Args>() -> T {
+    let matches = T::augment_args(Command::new("haulyard")).get_matches_from(["haulyard"]);
+    T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Reads the settings of this process, which is `haulyard serve`.
+pub fn for_serve() -> Result<(serve::Args, Globals), Fault> {
+    let mut root = Cli::command();
+    root.build();
+    refuse_unknown_variables(&root)?;
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let matches = root.clone().get_matches_from(&words);
+    let given = matches
+        .subcommand_matches("serve")
+        .expect("the command is serve");
+    if given.value_source("server") == Some(ValueSource::CommandLine) {
+        return Err(Fault::bad_request(
+            "--server is for commands; serve takes --listen",
+        ));
+    }
+
+    let path = given.get_one::<PathBuf>("config");
+    let in_file = |problem| {
+        Fault::bad_request(format!(
+            "{}: {problem}",
+            path.map_or(Path::new(""), |path| path).display()
+        ))
+    };
+    let mut feeds = Vec::new();
+    if let Some(path) = path {
+        let bytes = std::fs::read(path).doing(|| format!("read {}", path.display()))?;
+        let mut table = parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(in_file)?;
+        feeds = take_feeds(&mut table).map_err(in_file)?;
+        let serve = root.find_subcommand("serve").expect("serve is a command");
+        words.extend(as_flags(table, serve, given).map_err(in_file)?);
+    }
+    let parsed = root
+        .try_get_matches_from(words)
+        .and_then(|matches| Cli::from_arg_matches(&matches));
+    let Cli { command, globals } = parsed.map_err(|error| in_file(first_paragraph(&error)))?;
+    let crate::Command::Serve(mut args) = command else {
+        unreachable!("the command is serve")
+    };
+    args.fetch.feeds = feeds;
+    Ok((args, globals))
+}
+
+/// With `--server`, a flag that sets up the service would be ignored, so it is refused.
+pub fn refuse_server_settings(mut matches: &ArgMatches) -> Result<(), Fault> {
+    let root = Cli::command();
+    let serve = root.find_subcommand("serve").expect("serve is a command");
+    let settings: Vec<_> = serve
+        .get_arguments()
+        .filter(|arg| section(arg).is_some())
+        .collect();
+    let mut command = &root;
+    while let Some((name, inner)) = matches.subcommand() {
+        (command, matches) = (command.find_subcommand(name).expect("it was parsed"), inner);
+        for arg in command.get_arguments() {
+            if let Some(long) = arg.get_long()
+                && settings.iter().any(|setting| {
+                    setting.get_long() == Some(long) && setting.get_env() == arg.get_env()
+                })
+                && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+            {
+                return Err(Fault::bad_request(format!(
+                    "--{long} is a setting of the server; give it to `haulyard serve`, or leave out --server"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The parser's own message quotes the line, which may hold a password.
+fn parse(text: &str) -> Result<Table, String> {
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().map_or(text, |span| &text[..span.start]);
+        format!(
+            "line {}: {}",
+            before.matches('\n').count() + 1,
+            error.message()
+        )
+    })
+}
+
+fn take_feeds(table: &mut Table) -> Result<Vec<Feed>, String> {
+    let feeds = table
+        .get_mut("fetch")
+        .and_then(|fetch| fetch.as_table_mut()?.remove("feed"));
+    feeds.map_or(Ok(Vec::new()), |feeds| {
+        feeds
+            .try_into()
+            .map_err(|error: toml::de::Error| format!("[[fetch.feed]]: {}", error.message()))
+    })
+}
+
+/// The file's settings as flags, less those that a flag or a variable has `given`.
+fn as_flags(table: Table, serve: &Command, given: &ArgMatches) -> Result<Vec<OsString>, String> {
+    let mut entries = Vec::new();
+    for (key, value) in table {
+        match (value, SECTIONS.into_iter().find(|section| *section == key)) {
+            (Value::Table(inner), Some(section)) => {
+                entries.extend(
+                    inner
+                        .into_iter()
+                        .map(|(key, value)| (Some(section), key, value)),
+                );
+            }
+            (value, _) => entries.push((None, key, value)),
+        }
+    }
+
+    let mut flags = Vec::new();
+    for (found_in, key, value) in entries {
+        let long = key.replace('_', "-");
+        let arg = serve
+            .get_arguments()
+            .find(|arg| arg.get_long().unwrap_or(arg.get_id().as_str()) == long)
+            .filter(|_| !NOT_IN_FILE.contains(&long.as_str()))
+            .ok_or_else(|| {
+                format!("there is no setting `{key}`; `haulyard serve --help` lists them")
+            })?;
+        match section(arg) {
+            belongs if belongs == found_in => {}
+            Some(section) => return Err(format!("`{key}` belongs under [{section}]")),
+            None => return Err(format!("`{key}` belongs at the top, before any table")),
+        }
+        if given
+            .value_source(arg.get_id().as_str())
+            .is_some_and(|source| source != ValueSource::DefaultValue)
+        {
+            continue;
+        }
+        let values = match value {
+            Value::Array(values) => values,
+            value => vec![value],
+        };
+        for value in values {
+            let text = match value {
+                Value::Boolean(on) if !arg.get_action().takes_values() => {
+                    flags.extend(on.then(|| format!("--{long}").into()));
+                    continue;
+                }
+                Value::String(text) => text,
+                Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
+                _ => return Err(format!("`{key}` takes text, a number or true or false")),
+            };
+            flags.push(
+                if arg.is_positional() {
+                    text
+                } else {
+                    format!("--{long}={text}")
+                }
+                .into(),
+            );
+        }
+    }
+    Ok(flags)
+}
+
+fn section(arg: &Arg) -> Option<&'static str> {
+    let heading = arg.get_help_heading()?;
+    SECTIONS
+        .into_iter()
+        .find(|section| section.eq_ignore_ascii_case(heading))
+}
+
+fn refuse_unknown_variables(root: &Command) -> Result<(), Fault> {
+    fn reads(command: &Command, name: &str) -> bool {
+        command
+            .get_arguments()
+            .any(|arg| arg.get_env().is_some_and(|variable| variable == name))
+            || command.get_subcommands().any(|inner| reads(inner, name))
+    }
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        // Kubernetes sets such names for every Service whose own name starts with "haulyard".
+        let service_link =
+            name.ends_with("_SERVICE_HOST") || name.ends_with("_PORT") || name.contains("_PORT_");
+        if name.starts_with("HAULYARD_")
+            && !service_link
+            && !WITHOUT_FLAG.contains(&&*name)
+            && !reads(root, &name)
+        {
+            return Err(Fault::bad_request(format!(
+                "there is no setting {name}; `haulyard serve --help` lists them"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn first_paragraph(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .trim_start_matches("error: ")
+        .lines()
+        .take_while(|line| !line.is_empty());
+    lines.map(str::trim).collect::<Vec<_>>().join(" ")
+}
