@@ -1,0 +1,5 @@
+//! Benchmarks of kvsweep.
+
+use crate::report::Report;
+
+pub fn run(_report: &mut Report) {}

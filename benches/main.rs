@@ -1,0 +1,31 @@
+//! Times Haulyard beside its peers. `benches/run SERVICE [ROW...]` installs them and runs this.
+
+mod chunkstore;
+mod fetch;
+mod iplocate;
+mod kvsweep;
+mod report;
+mod server;
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use report::Report;
+
+fn main() {
+    let mut words = std::env::args().skip(1).filter(|word| word != "--bench");
+    let service = words.next().unwrap_or_default();
+    let mut report = Report::new(words.collect());
+    match service.as_str() {
+        "fetch" => fetch::run(&mut report),
+        "chunkstore" => chunkstore::run(&mut report),
+        "kvsweep" => kvsweep::run(&mut report),
+        "iplocate" => iplocate::run(&mut report),
+        "server" => server::run(&mut report),
+        _ => {
+            return eprintln!(
+                "usage: benches/run fetch|chunkstore|kvsweep|iplocate|server [ROW...]"
+            );
+        }
+    }
+    report.finish();
+}
