@@ -40,7 +40,7 @@ apt_unpack() {
   (cd "$dir/.debs" && apt-get download -qq -o APT::Sandbox::User=root "$@")
   for deb in "$dir"/.debs/*.deb; do
     dpkg -x "$deb" "$dir"
-    mapfile -t libraries < <(dpkg-deb -f "$deb" Depends | tr , '\n' | awk '$1 ~ /^(lib|zlib)/ { sub(/:.*/, "", $1); print $1 }')
+    mapfile -t libraries < <(dpkg-deb -f "$deb" Depends | tr , '\n' | awk '$1 ~ /^(lib|zlib)/ && $1 !~ /^libjs/ { sub(/:.*/, "", $1); print $1 }')
     apt_install "${libraries[@]}"
   done
   rm -r "$dir/.debs"

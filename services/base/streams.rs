@@ -5,13 +5,12 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     os::fd::AsFd,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use flate2::{bufread::MultiGzDecoder, write::GzEncoder};
-use tempfile::NamedTempFile;
 
-use super::{Fault, IoContext, durable};
+use super::{Fault, IoContext, durable::Staged};
 
 const BUFFER: usize = 256 << 10;
 
@@ -52,15 +51,13 @@ pub fn decompressed(mut input: impl Read + Send + 'static) -> io::Result<Box<dyn
 /// Where a command's result goes. Dropped without [`Output::finish`], it leaves a file as it was.
 pub struct Output {
     encoder: Encoder,
-    /// Absent for standard output, a pipe or a device, which cannot be replaced.
-    staged: Option<(NamedTempFile, PathBuf)>,
     name: String,
 }
 
 enum Encoder {
-    Plain(BufWriter<File>),
-    Gzip(BufWriter<GzEncoder<File>>),
-    Zstd(zstd::Encoder<'static, File>),
+    Plain(BufWriter<Sink>),
+    Gzip(BufWriter<GzEncoder<Sink>>),
+    Zstd(zstd::Encoder<'static, Sink>),
 }
 
 impl Output {
@@ -79,23 +76,18 @@ impl Output {
         let path = named(path);
         let name = path.map_or("standard output".into(), |path| path.display().to_string());
         let create = || {
-            let (file, staged) = destination(path)?;
-            let encoder = match extension {
+            let file = Sink::open(path)?;
+            Ok(match extension {
                 Some("gz") => {
                     let gzip = GzEncoder::new(file, flate2::Compression::new(3));
                     Encoder::Gzip(BufWriter::with_capacity(BUFFER, gzip))
                 }
                 Some("zst") => Encoder::Zstd(zstd::Encoder::new(file, 1)?),
                 _ => Encoder::Plain(BufWriter::with_capacity(BUFFER, file)),
-            };
-            Ok((encoder, staged))
+            })
         };
-        let (encoder, staged) = create().doing(|| format!("write {name}"))?;
-        Ok(Self {
-            encoder,
-            staged,
-            name,
-        })
+        let encoder = create().doing(|| format!("write {name}"))?;
+        Ok(Self { encoder, name })
     }
 
     /// The file's name, or "standard output", for messages.
@@ -111,10 +103,10 @@ impl Output {
                 Encoder::Gzip(writer) => writer.into_inner()?.finish()?,
                 Encoder::Zstd(writer) => writer.finish()?,
             };
-            match self.staged {
-                Some((staged, path)) => durable::publish(staged, &path),
-                None if file.metadata()?.is_file() => file.sync_data(),
-                None => Ok(()),
+            match file {
+                Sink::Staged(staged) => staged.publish(),
+                Sink::Direct(file) if file.metadata()?.is_file() => file.sync_data(),
+                Sink::Direct(_) => Ok(()),
             }
         };
         finish().doing(|| format!("write {}", self.name))
@@ -139,20 +131,41 @@ impl Write for Output {
     }
 }
 
-fn destination(path: Option<&Path>) -> io::Result<(File, Option<(NamedTempFile, PathBuf)>)> {
-    let Some(path) = path else {
-        return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), None));
-    };
-    let target = match fs::metadata(path) {
-        Ok(existing) if !existing.is_file() => {
-            return Ok((File::options().write(true).open(path)?, None));
+enum Sink {
+    Staged(Staged),
+    /// Standard output, a pipe or a device, which cannot be replaced.
+    Direct(File),
+}
+
+impl Sink {
+    fn open(path: Option<&Path>) -> io::Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new("/dev/stdout")) else {
+            return Ok(Self::Direct(
+                io::stdout().as_fd().try_clone_to_owned()?.into(),
+            ));
+        };
+        match fs::metadata(path) {
+            Ok(existing) if !existing.is_file() => {
+                File::options().write(true).open(path).map(Self::Direct)
+            }
+            // A symbolic link stays, and the file that it points to is replaced.
+            Ok(_) => Staged::create(&fs::canonicalize(path)?, 0o666).map(Self::Staged),
+            Err(_) => Staged::create(path, 0o666).map(Self::Staged),
         }
-        // A symbolic link stays, and the file that it points to is replaced.
-        Ok(_) => fs::canonicalize(path)?,
-        Err(_) => path.to_owned(),
-    };
-    let staged = durable::stage(&target, 0o666)?;
-    Ok((staged.as_file().try_clone()?, Some((staged, target))))
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Staged(staged) => staged.write(bytes),
+            Self::Direct(file) => file.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
