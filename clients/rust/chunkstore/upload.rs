@@ -1,0 +1,298 @@
+//! The task behind a `Writer`. It keeps what the server has not made durable, and after a broken
+//! call sends that again, from a position whose checksum it has compared with its own.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use bytes::{Buf, Bytes};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Chunks, Object, Position, Retry, WriteOptions, Writer, present, request};
+use crate::{
+    base::{Fault, Reason, backoff::Backoff},
+    proto::chunkstore::v1::{
+        Finish, Flush, PutRequest, WriteHeader, WriteRequest, write_request::Step,
+    },
+};
+
+pub const MESSAGE: usize = 128 << 10;
+/// Twice the server's interval between checkpoints, so that there is seldom a wait for one.
+const MOST_KEPT_BYTES: u64 = 64 << 20;
+/// A call that lasted this long before it broke was working.
+const SOUND_CALL: Duration = Duration::from_secs(10);
+
+pub enum Order {
+    Data(Bytes),
+    Sync(oneshot::Sender<u64>),
+    Finish,
+}
+
+/// The stream from `start` to `end`.
+#[derive(Default)]
+struct Kept {
+    start: Position,
+    /// Each with the position of its end.
+    pieces: VecDeque<(Bytes, Position)>,
+    end: Position,
+}
+
+impl Kept {
+    fn push(&mut self, data: Bytes) {
+        self.end.advance(&data);
+        self.pieces.push_back((data, self.end));
+    }
+
+    fn len(&self) -> u64 {
+        self.end.offset - self.start.offset
+    }
+
+    /// Drops what comes before `durable`, if that is a position in this stream.
+    fn release(&mut self, durable: Position) -> bool {
+        let before = |(_, end): &(Bytes, Position)| end.offset <= durable.offset;
+        let whole = self.pieces.partition_point(before);
+        let mut own = whole.checked_sub(1).map_or(self.start, |n| self.pieces[n].1);
+        let into_next = durable.offset.saturating_sub(own.offset) as usize;
+        if let Some((next, _)) = self.pieces.get(whole) {
+            own.advance(&next[..into_next]);
+        }
+        if own != durable {
+            return false;
+        }
+        self.pieces.drain(..whole);
+        if let Some((next, _)) = self.pieces.front_mut() {
+            next.advance(into_next);
+        }
+        self.start = durable;
+        true
+    }
+}
+
+pub struct Upload {
+    chunks: Chunks,
+    key: Bytes,
+    options: WriteOptions,
+    id: String,
+    /// The caller chose the id, and may come back to it.
+    outlives_writer: bool,
+    kept: Kept,
+    /// An order that was taken and is not yet carried out, so a new call must take it up.
+    outstanding: Option<Order>,
+    writer_gone: bool,
+}
+
+impl Upload {
+    pub fn new(
+        chunks: &Chunks,
+        key: &[u8],
+        options: WriteOptions,
+        id: String,
+        resume: Option<Position>,
+    ) -> Self {
+        let start = resume.unwrap_or_default();
+        Self {
+            chunks: chunks.clone(),
+            key: Bytes::copy_from_slice(key),
+            options,
+            id,
+            outlives_writer: resume.is_some(),
+            kept: Kept {
+                start,
+                end: start,
+                ..Kept::default()
+            },
+            outstanding: None,
+            writer_gone: false,
+        }
+    }
+
+    pub async fn run(mut self, mut orders: mpsc::Receiver<Order>) -> Result<Object, Fault> {
+        while self.kept.start.offset == 0 && self.kept.len() <= Writer::SMALL {
+            match orders.recv().await {
+                Some(Order::Data(data)) => self.kept.push(data),
+                Some(Order::Finish) => return self.put().await,
+                None => return Err(dropped()),
+                sync => {
+                    self.outstanding = sync;
+                    break;
+                }
+            }
+        }
+        let outcome = self.stream(&mut orders).await;
+        if let Err(fault) = &outcome {
+            let may_return = self.outlives_writer && (self.writer_gone || fault.is_transient());
+            // A superseded upload's id is another attempt's now.
+            if !may_return && fault.reason != Reason::Superseded {
+                let once = self.chunks.patience(Duration::ZERO);
+                let _ = once.abort_write(&self.key, self.id).await;
+            }
+        }
+        outcome
+    }
+
+    async fn put(self) -> Result<Object, Fault> {
+        let mut pieces: Vec<_> = self.kept.pieces.into_iter().map(|(data, _)| data).collect();
+        let data = match pieces.len() {
+            1 => pieces.remove(0),
+            _ => pieces.concat().into(),
+        };
+        let (crc32c, options) = (Some(self.kept.end.crc32c), Some(self.options));
+        let upload_id = self.id;
+        let put = request!(self.chunks, self.key, PutRequest { data, crc32c, options, upload_id });
+        self.chunks.send_put(put).await
+    }
+
+    async fn stream(&mut self, orders: &mut mpsc::Receiver<Order>) -> Result<Object, Fault> {
+        let mut retry = Retry::new(self.chunks.patience);
+        loop {
+            let (from, began) = (self.kept.start, Instant::now());
+            let fault = match self.call(orders).await {
+                Err(fault) if !self.writer_gone => fault,
+                outcome => return outcome,
+            };
+            if self.kept.start != from || began.elapsed() >= SOUND_CALL {
+                retry.reset();
+            }
+            // The broken call's last checkpoint can land between a query and the next call.
+            let may_have_moved = fault.reason == Reason::PreconditionFailed && from.offset > 0;
+            if !may_have_moved {
+                retry.after(fault.clone()).await?;
+            }
+            let before = self.kept.start;
+            let state = self.chunks.query_write(&self.key, &self.id).await?;
+            let state = state.unwrap_or_default();
+            let finishing = matches!(self.outstanding, Some(Order::Finish));
+            let found = match (state.object, state.durable) {
+                (Some(object), end) if finishing && end == Some(self.kept.end) => return Ok(object),
+                (None, Some(durable)) => self.kept.release(durable),
+                _ => false,
+            };
+            if self.kept.start != before {
+                retry.reset();
+            } else if may_have_moved {
+                return Err(fault);
+            } else if !found && before.offset > 0 {
+                return Err(lost());
+            }
+        }
+    }
+
+    /// One Write call.
+    async fn call(&mut self, orders: &mut mpsc::Receiver<Order>) -> Result<Object, Fault> {
+        let (steps, requests) = mpsc::channel(2);
+        let mut client = self.chunks.connection.chunkstore();
+        let mut reply = std::pin::pin!(client.write(ReceiverStream::new(requests)));
+        let reply = tokio::select! {
+            biased;
+            reply = &mut reply => reply,
+            fed = self.feed(orders, steps) => {
+                fed?;
+                reply.await
+            }
+        };
+        present(reply?.into_inner().object)
+    }
+
+    /// Sends the call's messages. May be dropped at any await.
+    async fn feed(
+        &mut self,
+        orders: &mut mpsc::Receiver<Order>,
+        steps: mpsc::Sender<WriteRequest>,
+    ) -> Result<(), Fault> {
+        // If the call has ended, its reply is about to say why.
+        let send = async |step| {
+            if steps.send(WriteRequest { step: Some(step) }).await.is_err() {
+                std::future::pending().await
+            }
+        };
+        let (options, resume) = (Some(self.options.clone()), Some(self.kept.start));
+        let upload_id = self.id.clone();
+        let header = request!(self.chunks, self.key, WriteHeader { options, upload_id, resume });
+        send(Step::Header(header)).await;
+        for index in 0..self.kept.pieces.len() {
+            send(Step::Data(self.kept.pieces[index].0.clone())).await;
+        }
+        loop {
+            match self.outstanding {
+                Some(Order::Finish) => {
+                    let (size, crc32c) = (Some(self.kept.end.offset), Some(self.kept.end.crc32c));
+                    send(Step::Finish(Finish { size, crc32c })).await;
+                    return Ok(());
+                }
+                Some(_) => {
+                    send(Step::Flush(Flush {})).await;
+                    self.await_durable(|kept, chunk_size| kept < chunk_size).await?;
+                    if let Some(Order::Sync(reply)) = self.outstanding.take() {
+                        let _ = reply.send(self.kept.start.offset);
+                    }
+                }
+                None if self.kept.len() >= MOST_KEPT_BYTES => {
+                    self.await_durable(|kept, _| kept < MOST_KEPT_BYTES).await?;
+                }
+                None => match orders.recv().await {
+                    Some(Order::Data(data)) => {
+                        self.kept.push(data.clone());
+                        send(Step::Data(data)).await;
+                    }
+                    None => {
+                        self.writer_gone = true;
+                        return Ok(());
+                    }
+                    order => self.outstanding = order,
+                },
+            }
+        }
+    }
+
+    /// Asks the server how far it is, until `enough` holds of the bytes kept and the chunk size.
+    async fn await_durable(&mut self, enough: fn(u64, u64) -> bool) -> Result<(), Fault> {
+        let once = self.chunks.clone().patience(Duration::ZERO);
+        let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
+        loop {
+            let state = once.query_write(&self.key, &self.id).await?;
+            match state.filter(|state| state.object.is_none()) {
+                Some(state) if state.durable.is_some_and(|at| self.kept.release(at)) => {
+                    if enough(self.kept.len(), state.chunk_size.into()) {
+                        return Ok(());
+                    }
+                }
+                _ if self.kept.start.offset > 0 => return Err(lost()),
+                // The server may not have come to the header yet. If instead the upload has been
+                // taken over, the call fails at the checkpoint that is being waited for.
+                _ => {}
+            }
+            backoff.wait().await;
+        }
+    }
+}
+
+fn dropped() -> Fault {
+    Fault::new(Reason::UnfinishedStream, "the upload was stopped")
+}
+
+fn lost() -> Fault {
+    let message = "the upload was taken over or aborted, or it expired; start it again";
+    Fault::new(Reason::Superseded, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_position_in_our_own_stream_releases_data() {
+        let mut kept = Kept::default();
+        for piece in ["abc", "def", "gh"] {
+            kept.push(piece.into());
+        }
+        assert!(!kept.release(Position::after(b"abXd")));
+        assert!(!kept.release(Position::after(b"abcdefghi")));
+        assert!(kept.release(Position::after(b"abcd")));
+        assert_eq!((kept.len(), &kept.pieces[0].0[..]), (4, &b"ef"[..]));
+        assert!(!kept.release(Position::after(b"abc")));
+        assert!(kept.release(Position::after(b"abcdefgh")));
+        assert!(kept.pieces.is_empty());
+    }
+}

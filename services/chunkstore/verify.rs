@@ -1,0 +1,78 @@
+//! Reads a whole store back, and names what is damaged.
+
+use std::{sync::Arc, time::Instant};
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+
+use super::{
+    backend::Scope,
+    key::ObjectKey,
+    read::Span,
+    store::{LARGEST_PAGE, Store},
+};
+use crate::{
+    base::{Fault, Reason, text},
+    proto::chunkstore::v1::{Damage, VerifyResponse},
+    server::HEARTBEAT,
+};
+
+impl Store {
+    pub fn verify(self: Arc<Self>) -> impl Stream<Item = Result<VerifyResponse, Fault>> {
+        try_stream! {
+            let mut totals = VerifyResponse::default();
+            let mut reported = Instant::now();
+            let mut after = None;
+            while !totals.done {
+                let scan = self.backend.scan(Scope::Prefix(Bytes::new()), after, LARGEST_PAGE);
+                let page = scan.await?;
+                for (key, _) in page.manifests {
+                    let mut data = match self.read(&key, &Span::default()).await {
+                        Ok(reading) => reading.data,
+                        Err(fault) => futures::stream::iter([Err(fault)]).boxed(),
+                    };
+                    let failure = loop {
+                        if reported.elapsed() >= HEARTBEAT / 8 {
+                            reported = Instant::now();
+                            yield totals.clone();
+                        }
+                        match data.next().await {
+                            Some(Ok(piece)) => totals.bytes += piece.len() as u64,
+                            Some(Err(fault)) => break Some(fault),
+                            None => break None,
+                        }
+                    };
+                    match failure {
+                        None => totals.objects += 1,
+                        Some(fault) => match fault.reason {
+                            Reason::ObjectNotFound | Reason::Superseded => {}
+                            Reason::DataDamaged => {
+                                totals.objects += 1;
+                                totals.damaged += 1;
+                                let damage = Some(describe(&key, fault));
+                                yield VerifyResponse { damage, ..totals.clone() };
+                            }
+                            _ => Err(fault)?,
+                        },
+                    }
+                }
+                totals.done = page.next.is_none();
+                after = page.next;
+            }
+            yield totals;
+        }
+    }
+}
+
+fn describe(key: &ObjectKey, fault: Fault) -> Damage {
+    let (table, family, key) = key.split();
+    let (key, key_bytes) = text::to_fields(key);
+    Damage {
+        key,
+        key_bytes,
+        table: table.to_owned(),
+        family: family.to_owned(),
+        message: fault.message,
+    }
+}
