@@ -18,7 +18,7 @@ pub struct Config {
     #[arg(
         long,
         env = "HAULYARD_UPLOAD_EXPIRY",
-        value_name = "DURATION",
+        value_name = "TIME",
         default_value = "24h",
         value_parser = humantime::parse_duration
     )]

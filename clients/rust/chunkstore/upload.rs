@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use tokio::sync::{mpsc, oneshot};
+use tokio::{sync::{mpsc, oneshot}, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Chunks, Object, Position, Retry, WriteOptions, Writer, present, request};
@@ -120,6 +120,10 @@ impl Upload {
                 }
             }
         }
+        if self.outlives_writer && self.kept.start.offset == 0 {
+            // The progress of an upload that this one replaces must not be taken for its own.
+            self.chunks.abort_write(&self.key, &self.id).await?;
+        }
         let outcome = self.stream(&mut orders).await;
         if let Err(fault) = &outcome {
             let may_return = self.outlives_writer && (self.writer_gone || fault.is_transient());
@@ -223,13 +227,13 @@ impl Upload {
                 }
                 Some(_) => {
                     send(Step::Flush(Flush {})).await;
-                    self.await_durable(|kept, chunk_size| kept < chunk_size).await?;
+                    self.await_durable(&steps, |kept, chunk_size| kept < chunk_size).await?;
                     if let Some(Order::Sync(reply)) = self.outstanding.take() {
                         let _ = reply.send(self.kept.start.offset);
                     }
                 }
                 None if self.kept.len() >= MOST_KEPT_BYTES => {
-                    self.await_durable(|kept, _| kept < MOST_KEPT_BYTES).await?;
+                    self.await_durable(&steps, |kept, _| kept < MOST_KEPT_BYTES).await?;
                 }
                 None => match orders.recv().await {
                     Some(Order::Data(data)) => {
@@ -247,21 +251,27 @@ impl Upload {
     }
 
     /// Asks the server how far it is, until `enough` holds of the bytes kept and the chunk size.
-    async fn await_durable(&mut self, enough: fn(u64, u64) -> bool) -> Result<(), Fault> {
+    async fn await_durable(&mut self, steps: &mpsc::Sender<WriteRequest>, enough: fn(u64, u64) -> bool) -> Result<(), Fault> {
         let once = self.chunks.clone().patience(Duration::ZERO);
         let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
         loop {
-            let state = once.query_write(&self.key, &self.id).await?;
+            // If uploads take all of a connection's streams, only giving this one up lets a query in.
+            let query = timeout(SOUND_CALL, once.query_write(&self.key, &self.id)).await;
+            let state = query.map_err(|_| {
+                Fault::new(Reason::Overloaded, "the server does not say how far the upload is")
+            })??;
             match state.filter(|state| state.object.is_none()) {
                 Some(state) if state.durable.is_some_and(|at| self.kept.release(at)) => {
                     if enough(self.kept.len(), state.chunk_size.into()) {
                         return Ok(());
                     }
                 }
-                _ if self.kept.start.offset > 0 => return Err(lost()),
-                // The server may not have come to the header yet. If instead the upload has been
-                // taken over, the call fails at the checkpoint that is being waited for.
-                _ => {}
+                // Either the server has not come to the header yet, or the upload is no longer this
+                // call's. In that case a flush makes the call fail.
+                _ => {
+                    let step = Some(Step::Flush(Flush {}));
+                    let _ = steps.try_send(WriteRequest { step });
+                }
             }
             backoff.wait().await;
         }
