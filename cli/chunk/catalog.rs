@@ -117,7 +117,9 @@ pub async fn stat(args: Stat, shell: &Shell) -> Result<ExitCode, Fault> {
 pub async fn ls(args: Ls, shell: &Shell) -> Result<ExitCode, Fault> {
     let chunks = args.family.open(shell).await?;
     let prefix = args.prefix.unwrap_or_default();
-    let mut pages = chunks.list(prefix.as_encoded_bytes()).try_ready_chunks(1000);
+    let mut pages = chunks
+        .list(prefix.as_encoded_bytes())
+        .try_ready_chunks(1000);
     while let Some(page) = pages.next().await {
         let line = |object: Object| match shell.json {
             true => output::json(&object).to_string(),

@@ -1,6 +1,11 @@
 //! `haulyard chunk get`.
 
-use std::{ffi::OsString, io::{self, IsTerminal, Write}, path::PathBuf, process::ExitCode};
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use bytesize::ByteSize;
 use haulyard::base::{
@@ -40,7 +45,9 @@ pub struct Args {
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     let chunks = args.family.open(shell).await?;
     let (offset, length) = (args.offset.as_u64(), args.length.map(|n| n.as_u64()));
-    let mut reader = chunks.read(args.key.as_encoded_bytes(), offset, length).await?;
+    let mut reader = chunks
+        .read(args.key.as_encoded_bytes(), offset, length)
+        .await?;
     let object = reader.object().clone();
     let len = length.unwrap_or(u64::MAX).min(object.size - offset);
     let mut sink = Output::create(args.file.as_deref())?;

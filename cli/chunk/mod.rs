@@ -16,7 +16,9 @@ use crate::{output, shell::Shell};
 
 /// Store byte streams as checksummed chunks, and read them back
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tar cz mail/ | haulyard chunk put mail.tgz\n  haulyard chunk get mail.tgz | tar tz")]
+#[command(
+    after_help = "Example:\n  tar cz mail/ | haulyard chunk put mail.tgz\n  haulyard chunk get mail.tgz | tar tz"
+)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

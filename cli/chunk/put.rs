@@ -33,7 +33,9 @@ const SIGNAL_LAG: Duration = Duration::from_millis(10);
 /// The old object stays until the new one is whole and on disk. A dropped connection is resumed, and
 /// so is an interrupted upload of a file when the same command is run again.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  haulyard chunk put mail/0001 message.eml --content-type message/rfc822")]
+#[command(
+    after_help = "Example:\n  haulyard chunk put mail/0001 message.eml --content-type message/rfc822"
+)]
 pub struct Args {
     /// Up to 4,096 bytes
     key: OsString,
@@ -155,14 +157,24 @@ fn version(file: &Metadata) -> (u64, i64, i64) {
 /// The same for as long as the file is.
 fn upload_id(file: &Metadata, chunk_size: u32) -> String {
     let (len, seconds, nanos) = version(file);
-    format!("file-{:x}-{len:x}-{seconds:x}.{nanos:x}-{chunk_size:x}", file.ino())
+    format!(
+        "file-{:x}-{len:x}-{seconds:x}.{nanos:x}-{chunk_size:x}",
+        file.ino()
+    )
 }
 
 /// Where an earlier run left the upload, if the file still starts with what that run sent.
-async fn resume_point(chunks: &Chunks, key: &[u8], id: &str, file: File) -> Result<Position, Fault> {
+async fn resume_point(
+    chunks: &Chunks,
+    key: &[u8],
+    id: &str,
+    file: File,
+) -> Result<Position, Fault> {
     let state = chunks.query_write(key, id).await?;
     let unfinished = state.filter(|state| state.object.is_none());
-    let durable = unfinished.and_then(|state| state.durable).unwrap_or_default();
+    let durable = unfinished
+        .and_then(|state| state.durable)
+        .unwrap_or_default();
     let own = blocking(move || {
         let (mut own, mut buffer) = (Position::default(), vec![0; READ]);
         while own.offset < durable.offset {

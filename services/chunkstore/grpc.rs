@@ -46,7 +46,11 @@ impl ChunkStoreService for Service {
             size: None,
             crc32c: request.crc32c,
         };
-        let object = Some(self.store.put(&key, &options, request.data, promised).await?);
+        let object = Some(
+            self.store
+                .put(&key, &options, request.data, promised)
+                .await?,
+        );
         Ok(Response::new(PutResponse { object }))
     }
 
@@ -110,7 +114,9 @@ impl ChunkStoreService for Service {
     async fn query_write(&self, request: Request<QueryWriteRequest>) -> Reply<QueryWriteResponse> {
         let request = request.into_inner();
         let key = key!(request);
-        Ok(Response::new(self.store.query(&key, &request.upload_id).await?))
+        Ok(Response::new(
+            self.store.query(&key, &request.upload_id).await?,
+        ))
     }
 
     async fn abort_write(&self, request: Request<AbortWriteRequest>) -> Reply<AbortWriteResponse> {
@@ -127,7 +133,11 @@ impl ChunkStoreService for Service {
         let request = request.into_inner();
         let key = key!(request);
         let span = span(request.offset, request.length, request.if_generation);
-        let Reading { object, len, mut data } = self.store.read(&key, &span).await?;
+        let Reading {
+            object,
+            len,
+            mut data,
+        } = self.store.read(&key, &span).await?;
         let steps = try_stream! {
             // The checksum of a whole object is known already.
             let known = (len == object.size).then(|| Position::end_of(&object));
@@ -163,7 +173,9 @@ impl ChunkStoreService for Service {
             Ok(last) if last.starts_with(&start) => {
                 Some(ObjectKey::new(&request.table, &request.family, &last)?)
             }
-            _ => Err(Fault::bad_request("the page token is not from this listing"))?,
+            _ => Err(Fault::bad_request(
+                "the page token is not from this listing",
+            ))?,
         };
         let limit = match request.page_size as usize {
             0 => LARGEST_PAGE,

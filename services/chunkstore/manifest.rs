@@ -204,7 +204,10 @@ impl Manifest {
 
     pub fn upload(&self, upload_id: &str) -> Option<&Pending> {
         let named = |pending: &&Pending| pending.upload_id == upload_id;
-        self.pending.iter().find(named).filter(|_| !upload_id.is_empty())
+        self.pending
+            .iter()
+            .find(named)
+            .filter(|_| !upload_id.is_empty())
     }
 
     /// Makes an inline generation current, and returns the one that the caller is told of.
@@ -277,7 +280,8 @@ impl Manifest {
             return Err(Fault::new(Reason::PreconditionFailed, message));
         }
         if old.earlier.len() >= MOST_PARTS {
-            let message = format!("the upload of {key} was resumed {MOST_PARTS} times; start again");
+            let message =
+                format!("the upload of {key} was resumed {MOST_PARTS} times; start again");
             return Err(Fault::new(Reason::LimitExceeded, message));
         }
         let (closed, chunk_size) = (old.extent_to(from.offset), old.chunk_size);

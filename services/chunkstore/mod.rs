@@ -71,6 +71,9 @@ impl Service {
                 context.health.set(store.backend.probe().await.is_ok());
             }
         });
-        tokio::join!(follow_backend, store.collect_until(context.shutdown.clone()));
+        tokio::join!(
+            follow_backend,
+            store.collect_until(context.shutdown.clone())
+        );
     }
 }

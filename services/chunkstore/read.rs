@@ -66,7 +66,8 @@ impl Store {
         let range = span.offset..span.offset + len;
         let data = match pinned {
             Some((_, pin)) if !current.parts.is_empty() => {
-                self.clone().stream(key.clone(), current.clone(), range, pin)
+                self.clone()
+                    .stream(key.clone(), current.clone(), range, pin)
             }
             _ if Position::after(&inline) == current.end => {
                 self.metrics.read_bytes.inc_by(len);

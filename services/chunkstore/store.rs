@@ -119,7 +119,10 @@ impl Store {
                     continue;
                 }
             }
-            if after.retired.iter().any(|new| !before.retired.contains(new))
+            if after
+                .retired
+                .iter()
+                .any(|new| !before.retired.contains(new))
                 || failed_swap.is_some()
             {
                 self.ledger.remind(key.clone());
@@ -140,7 +143,10 @@ impl Store {
         after: Option<ObjectKey>,
         limit: usize,
     ) -> Result<(Vec<Object>, Option<ObjectKey>), Fault> {
-        let page = self.backend.scan(Scope::Prefix(prefix), after, limit).await?;
+        let page = self
+            .backend
+            .scan(Scope::Prefix(prefix), after, limit)
+            .await?;
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for (key, stored) in page.manifests {
             let current = Manifest::from_stored(&key, &stored)?.current;

@@ -46,7 +46,12 @@ macro_rules! call {
     ($chunks:expr, $method:ident, $request:expr) => {{
         let mut retry = Retry::new($chunks.patience);
         loop {
-            match $chunks.connection.chunkstore().$method($request.clone()).await {
+            match $chunks
+                .connection
+                .chunkstore()
+                .$method($request.clone())
+                .await
+            {
                 Ok(reply) => break Ok(reply.into_inner()),
                 Err(status) => match retry.after(status.into()).await {
                     Ok(()) => {}
@@ -97,7 +102,16 @@ impl Chunks {
     ) -> Result<Object, Fault> {
         let crc32c = Some(crc32c(&data));
         let (options, upload_id) = (Some(options), fresh_id());
-        let request = request!(self, key, PutRequest { data, crc32c, options, upload_id });
+        let request = request!(
+            self,
+            key,
+            PutRequest {
+                data,
+                crc32c,
+                options,
+                upload_id
+            }
+        );
         self.send_put(request).await
     }
 
@@ -108,7 +122,15 @@ impl Chunks {
     /// Reads a whole object, of any size, into memory.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<(Object, Bytes), Fault> {
         let (offset, length, if_generation) = (0, None, String::new());
-        let request = request!(self, key, GetRequest { offset, length, if_generation });
+        let request = request!(
+            self,
+            key,
+            GetRequest {
+                offset,
+                length,
+                if_generation
+            }
+        );
         match call!(self, get, request) {
             Ok(reply) if crc32c(&reply.data) != reply.crc32c => Err(altered_in_transit()),
             Ok(reply) => Ok((present(reply.object)?, reply.data)),
@@ -160,7 +182,13 @@ impl Chunks {
         key: impl AsRef<[u8]>,
         upload_id: impl Into<String>,
     ) -> Result<Option<QueryWriteResponse>, Fault> {
-        let request = request!(self, key, QueryWriteRequest { upload_id: upload_id.into() });
+        let request = request!(
+            self,
+            key,
+            QueryWriteRequest {
+                upload_id: upload_id.into()
+            }
+        );
         unless(Reason::UploadNotFound, call!(self, query_write, request))
     }
 
@@ -169,7 +197,13 @@ impl Chunks {
         key: impl AsRef<[u8]>,
         upload_id: impl Into<String>,
     ) -> Result<(), Fault> {
-        let request = request!(self, key, AbortWriteRequest { upload_id: upload_id.into() });
+        let request = request!(
+            self,
+            key,
+            AbortWriteRequest {
+                upload_id: upload_id.into()
+            }
+        );
         call!(self, abort_write, request).map(drop)
     }
 

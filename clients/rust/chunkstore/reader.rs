@@ -36,7 +36,15 @@ impl Reader {
         length: Option<u64>,
     ) -> Result<Self, Fault> {
         let if_generation = String::new();
-        let mut request = request!(chunks, key, ReadRequest { offset, length, if_generation });
+        let mut request = request!(
+            chunks,
+            key,
+            ReadRequest {
+                offset,
+                length,
+                if_generation
+            }
+        );
         let mut retry = Retry::new(chunks.patience);
         let (object, mut replies) = call(&chunks, &request, &mut retry).await?;
         request.if_generation.clone_from(&object.generation);

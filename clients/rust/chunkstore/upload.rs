@@ -7,7 +7,10 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use tokio::{sync::{mpsc, oneshot}, time::timeout};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Chunks, Object, Position, Retry, WriteOptions, Writer, present, request};
@@ -53,7 +56,9 @@ impl Kept {
     fn release(&mut self, durable: Position) -> bool {
         let before = |(_, end): &(Bytes, Position)| end.offset <= durable.offset;
         let whole = self.pieces.partition_point(before);
-        let mut own = whole.checked_sub(1).map_or(self.start, |n| self.pieces[n].1);
+        let mut own = whole
+            .checked_sub(1)
+            .map_or(self.start, |n| self.pieces[n].1);
         let into_next = durable.offset.saturating_sub(own.offset) as usize;
         if let Some((next, _)) = self.pieces.get(whole) {
             own.advance(&next[..into_next]);
@@ -144,7 +149,16 @@ impl Upload {
         };
         let (crc32c, options) = (Some(self.kept.end.crc32c), Some(self.options));
         let upload_id = self.id;
-        let put = request!(self.chunks, self.key, PutRequest { data, crc32c, options, upload_id });
+        let put = request!(
+            self.chunks,
+            self.key,
+            PutRequest {
+                data,
+                crc32c,
+                options,
+                upload_id
+            }
+        );
         self.chunks.send_put(put).await
     }
 
@@ -169,7 +183,9 @@ impl Upload {
             let state = state.unwrap_or_default();
             let finishing = matches!(self.outstanding, Some(Order::Finish));
             let found = match (state.object, state.durable) {
-                (Some(object), end) if finishing && end == Some(self.kept.end) => return Ok(object),
+                (Some(object), end) if finishing && end == Some(self.kept.end) => {
+                    return Ok(object);
+                }
                 (None, Some(durable)) => self.kept.release(durable),
                 _ => false,
             };
@@ -213,7 +229,15 @@ impl Upload {
         };
         let (options, resume) = (Some(self.options.clone()), Some(self.kept.start));
         let upload_id = self.id.clone();
-        let header = request!(self.chunks, self.key, WriteHeader { options, upload_id, resume });
+        let header = request!(
+            self.chunks,
+            self.key,
+            WriteHeader {
+                options,
+                upload_id,
+                resume
+            }
+        );
         send(Step::Header(header)).await;
         for index in 0..self.kept.pieces.len() {
             send(Step::Data(self.kept.pieces[index].0.clone())).await;
@@ -227,13 +251,15 @@ impl Upload {
                 }
                 Some(_) => {
                     send(Step::Flush(Flush {})).await;
-                    self.await_durable(&steps, |kept, chunk_size| kept < chunk_size).await?;
+                    self.await_durable(&steps, |kept, chunk_size| kept < chunk_size)
+                        .await?;
                     if let Some(Order::Sync(reply)) = self.outstanding.take() {
                         let _ = reply.send(self.kept.start.offset);
                     }
                 }
                 None if self.kept.len() >= MOST_KEPT_BYTES => {
-                    self.await_durable(&steps, |kept, _| kept < MOST_KEPT_BYTES).await?;
+                    self.await_durable(&steps, |kept, _| kept < MOST_KEPT_BYTES)
+                        .await?;
                 }
                 None => match orders.recv().await {
                     Some(Order::Data(data)) => {
@@ -251,14 +277,21 @@ impl Upload {
     }
 
     /// Asks the server how far it is, until `enough` holds of the bytes kept and the chunk size.
-    async fn await_durable(&mut self, steps: &mpsc::Sender<WriteRequest>, enough: fn(u64, u64) -> bool) -> Result<(), Fault> {
+    async fn await_durable(
+        &mut self,
+        steps: &mpsc::Sender<WriteRequest>,
+        enough: fn(u64, u64) -> bool,
+    ) -> Result<(), Fault> {
         let once = self.chunks.clone().patience(Duration::ZERO);
         let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
         loop {
             // If uploads take all of a connection's streams, only giving this one up lets a query in.
             let query = timeout(SOUND_CALL, once.query_write(&self.key, &self.id)).await;
             let state = query.map_err(|_| {
-                Fault::new(Reason::Overloaded, "the server does not say how far the upload is")
+                Fault::new(
+                    Reason::Overloaded,
+                    "the server does not say how far the upload is",
+                )
             })??;
             match state.filter(|state| state.object.is_none()) {
                 Some(state) if state.durable.is_some_and(|at| self.kept.release(at)) => {

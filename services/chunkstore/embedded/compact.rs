@@ -109,9 +109,13 @@ impl Compactor {
     /// The wasteful segment with the least to copy.
     fn choose(&self, log: &Log, volume: &Volume) -> Option<u32> {
         let disk_is_full = volume.check_room().is_err();
-        let candidates = log.usage.range(..log.checkpoint).filter(|(segment, usage)| {
-            is_wasteful(**usage, disk_is_full) && (usage.live == 0 || !self.stuck.contains(segment))
-        });
+        let candidates = log
+            .usage
+            .range(..log.checkpoint)
+            .filter(|(segment, usage)| {
+                is_wasteful(**usage, disk_is_full)
+                    && (usage.live == 0 || !self.stuck.contains(segment))
+            });
         let cheapest = candidates.min_by_key(|(_, usage)| usage.live);
         cheapest.map(|(segment, _)| *segment)
     }

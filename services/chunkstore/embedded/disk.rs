@@ -79,7 +79,11 @@ impl Blocks {
 /// Opens a file, new or not, for [`Blocks::write_to`].
 pub fn open_for_blocks(path: &Path) -> io::Result<File> {
     let mut options = File::options();
-    let file = options.write(true).create(true).truncate(false).open(path)?;
+    let file = options
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
     set_direct(&file, true);
     Ok(file)
 }
@@ -88,7 +92,14 @@ pub fn open_for_blocks(path: &Path) -> io::Result<File> {
 #[cfg(target_os = "linux")]
 fn set_direct(file: &File, direct: bool) {
     use rustix::fs::{OFlags, fcntl_setfl};
-    let _ = fcntl_setfl(file, if direct { OFlags::DIRECT } else { OFlags::empty() });
+    let _ = fcntl_setfl(
+        file,
+        if direct {
+            OFlags::DIRECT
+        } else {
+            OFlags::empty()
+        },
+    );
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -103,7 +103,10 @@ impl Index {
     fn reopen(&self) -> Result<(), Fault> {
         let open = || {
             let builder = Database::builder(&self.path).cache_size(CACHE);
-            let database = builder.worker_threads(1).max_cached_files(Some(128)).open()?;
+            let database = builder
+                .worker_threads(1)
+                .max_cached_files(Some(128))
+                .open()?;
             let keyspace = database.keyspace("index", || {
                 // Partitioning keeps memory flat however many objects there are.
                 KeyspaceCreateOptions::default()
@@ -164,7 +167,12 @@ impl Index {
         }
     }
 
-    pub fn scan(&self, scope: Scope, after: Option<ObjectKey>, limit: usize) -> Result<Page, Fault> {
+    pub fn scan(
+        &self,
+        scope: Scope,
+        after: Option<ObjectKey>,
+        limit: usize,
+    ) -> Result<Page, Fault> {
         let prefix = match &scope {
             Scope::Prefix(prefix) => tagged(ROW, prefix),
             Scope::Unsettled => vec![UNSETTLED],
@@ -193,7 +201,12 @@ impl Index {
         limit: usize,
     ) -> Result<(Changes, Option<Vec<u8>>), Fault> {
         let start = after.map_or(Bound::Included(prefix.to_vec()), Bound::Excluded);
-        let bounds = (start, fjall::util::prefix_to_range(prefix).1.map(|end| end.to_vec()));
+        let bounds = (
+            start,
+            fjall::util::prefix_to_range(prefix)
+                .1
+                .map(|end| end.to_vec()),
+        );
         // Memory comes first: what a checkpoint moves out of it meanwhile is then in the tables.
         let recent = self.recent.read();
         let changes = recent.range(bounds.clone()).take(limit);

@@ -113,10 +113,18 @@ impl Log {
         let (checkpoint, usage) = index.last_checkpoint()?;
         if !segments.path(checkpoint).exists() {
             let path = segments.path(checkpoint);
-            let message = format!("{} is missing; restore the store from a backup", path.display());
+            let message = format!(
+                "{} is missing; restore the store from a backup",
+                path.display()
+            );
             return Err(Fault::new(Reason::DataDamaged, message));
         }
-        let is_begun = |segment: &u32| segments.path(*segment).metadata().is_ok_and(|m| m.len() > 0);
+        let is_begun = |segment: &u32| {
+            segments
+                .path(*segment)
+                .metadata()
+                .is_ok_and(|m| m.len() > 0)
+        };
         let later = (checkpoint + 1..).take_while(is_begun);
         let last = later.last().unwrap_or(checkpoint);
         let mut log = Self {

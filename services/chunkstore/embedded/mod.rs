@@ -76,7 +76,10 @@ impl Embedded {
             Index::open(&index)?;
             Log::create(&log)?;
         } else if !index.exists() {
-            let message = format!("{} is missing; restore the store from a backup", index.display());
+            let message = format!(
+                "{} is missing; restore the store from a backup",
+                index.display()
+            );
             return Err(Fault::new(Reason::DataDamaged, message));
         }
         durable::create_dir_all(&parts).doing(creating)?;
@@ -108,7 +111,12 @@ impl Embedded {
 
     async fn read_inline(&self, entry: &Entry) -> std::io::Result<Bytes> {
         let file = self.segments.file(entry.inline_at.segment)?;
-        disk::read(&file, entry.inline_at.offset.into(), entry.inline_len as usize).await
+        disk::read(
+            &file,
+            entry.inline_at.offset.into(),
+            entry.inline_len as usize,
+        )
+        .await
     }
 }
 
@@ -123,7 +131,10 @@ fn claim(directory: &Path) -> Result<Lock, Fault> {
         name != "lock" && name != "lost+found" && !name.as_encoded_bytes().starts_with(b".")
     };
     // Looked for in this order, because another process may be making the store right now.
-    let foreign = fs::read_dir(directory).doing(opening)?.flatten().find(is_foreign);
+    let foreign = fs::read_dir(directory)
+        .doing(opening)?
+        .flatten()
+        .find(is_foreign);
     if let Some(entry) = foreign.filter(|_| !marker.exists()) {
         return Err(Fault::bad_request(format!(
             "{shown} holds {:?} and is not a store; give --store a new or empty directory",

@@ -148,7 +148,10 @@ impl Scanner {
             return Ok(None);
         };
         let (len, crc) = (fields.get_u32_le(), fields.get_u32_le());
-        let place = Place { offset, ..self.next };
+        let place = Place {
+            offset,
+            ..self.next
+        };
         Ok((header == group_header(place, len, crc)).then_some((len, crc)))
     }
 

@@ -1,1 +1,0 @@
-//! Conveniences for the chunkstore service.
