@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     config::Config,
-    source::address::{SCHEMES, parse_url},
+    source::address::{SCHEMES, parse_url, with_netrc},
 };
 use self::{intake::Intake, metrics::Metrics, store::checkpoint::RESULTS, work::Sweeps};
 use crate::{

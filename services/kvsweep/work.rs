@@ -10,7 +10,7 @@ use super::{
     settings::Settings,
     source::{
         Source,
-        address::{Address, parse_url},
+        address::{Address, parse_url, with_netrc},
         greeting::Greeter,
     },
     store::{
@@ -82,11 +82,7 @@ impl Work for Sweeps {
         let (dialer, metrics, span) = (self.dialer.clone(), self.metrics.clone(), tracing::Span::current());
         let sweep = move || {
             let _span = span.enter();
-            let mut remote = parse_url(&spec.url)?.or_password(password);
-            // A netrc entry is for whatever runs on its host, which need not be this Redis.
-            if remote.user().is_some() {
-                remote = remote.or_netrc()?;
-            }
+            let remote = with_netrc(parse_url(&spec.url)?.or_password(password))?;
             let address = Address::of(&remote)?;
             let greeter = Greeter::new(dialer, &address, remote.password, settings.timeout, settings.replicas)?;
             let source = Source::new(greeter, address, settings.replicas);

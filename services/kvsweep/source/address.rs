@@ -70,6 +70,12 @@ pub fn parse_url(text: &str) -> Result<Remote, Fault> {
     Ok(remote)
 }
 
+/// Takes a missing password from netrc, but only for a user that the URL names: an entry is for whatever
+/// runs on its host, which need not be this Redis.
+pub fn with_netrc(remote: Remote) -> Result<Remote, Fault> {
+    if remote.user().is_some() { remote.or_netrc() } else { Ok(remote) }
+}
+
 impl Address {
     /// No error quotes the URL, since a misplaced password could be any part of it.
     pub fn of(remote: &Remote) -> Result<Self, Fault> {
