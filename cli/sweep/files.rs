@@ -32,19 +32,29 @@ pub struct Files {
 }
 
 pub fn has_ended(job: &Job) -> bool {
-    matches!(job.info().state(), JobState::Succeeded | JobState::Incomplete)
+    matches!(
+        job.info().state(),
+        JobState::Succeeded | JobState::Incomplete
+    )
 }
 
 impl Files {
     pub fn create(path: Option<&Path>, format: Format) -> Result<Self, Fault> {
         let output = Output::compressed(path)?;
         let is_file = |path: &&Path| path.is_file() || !path.exists();
-        let beside = |path: &Path, extension| Output::create(Some(&path.with_added_extension(extension)));
+        let beside =
+            |path: &Path, extension| Output::create(Some(&path.with_added_extension(extension)));
         let others = match streams::named(path).filter(is_file) {
-            Some(path) if format == Format::Tsv => Some([beside(path, "missing")?, beside(path, "failed")?]),
+            Some(path) if format == Format::Tsv => {
+                Some([beside(path, "missing")?, beside(path, "failed")?])
+            }
             _ => None,
         };
-        Ok(Self { format, output, others })
+        Ok(Self {
+            format,
+            output,
+            others,
+        })
     }
 
     pub fn format(&self) -> ResultFormat {
@@ -59,7 +69,10 @@ impl Files {
     }
 
     /// Writes the whole stream, and returns the job in its last message.
-    pub async fn write(mut self, mut results: BoxStream<'static, Result<ReadResultsResponse, Fault>>) -> Result<Job, Fault> {
+    pub async fn write(
+        mut self,
+        mut results: BoxStream<'static, Result<ReadResultsResponse, Fault>>,
+    ) -> Result<Job, Fault> {
         let (sender, mut pieces) = mpsc::channel(2);
         let writer = blocking(move || {
             while let Some(lines) = pieces.blocking_recv() {
@@ -81,17 +94,34 @@ impl Files {
         let (files, job) = tokio::try_join!(writer, reader)?;
         if has_ended(&job) {
             // The main file comes last, so that whoever waits for it finds the others in place.
-            blocking(|| files.others.into_iter().flatten().chain([files.output]).try_for_each(Output::finish)).await?;
+            blocking(|| {
+                files
+                    .others
+                    .into_iter()
+                    .flatten()
+                    .chain([files.output])
+                    .try_for_each(Output::finish)
+            })
+            .await?;
         }
         Ok(job)
     }
 
     fn append(&mut self, lines: &Lines) -> Result<(), Fault> {
         // A reader of standard output gets results as they come.
-        let written = self.output.write_all(&lines.output).and_then(|()| self.output.flush());
+        let written = self
+            .output
+            .write_all(&lines.output)
+            .and_then(|()| self.output.flush());
         written.doing(|| format!("write {}", self.output.name()))?;
-        for (file, text) in self.others.iter_mut().flatten().zip([&lines.missing, &lines.failed]) {
-            file.write_all(text).doing(|| format!("write {}", file.name()))?;
+        for (file, text) in self
+            .others
+            .iter_mut()
+            .flatten()
+            .zip([&lines.missing, &lines.failed])
+        {
+            file.write_all(text)
+                .doing(|| format!("write {}", file.name()))?;
         }
         Ok(())
     }

@@ -3,10 +3,17 @@
 mod files;
 mod summary;
 
-use std::{ffi::OsString, num::NonZeroU64, os::unix::ffi::OsStrExt, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    ffi::OsString, num::NonZeroU64, os::unix::ffi::OsStrExt, path::PathBuf, process::ExitCode,
+    time::Duration,
+};
 
 use bytesize::ByteSize;
-use clap::{ArgGroup, builder::{OsStringValueParser, TypedValueParser}, value_parser};
+use clap::{
+    ArgGroup,
+    builder::{OsStringValueParser, TypedValueParser},
+    value_parser,
+};
 use haulyard::{
     base::{Fault, Reason, Secret, remote::Remote, streams, text},
     client::{Connection, jobs::Job as _, kvsweep as client},
@@ -100,11 +107,24 @@ struct Reading {
 }
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
-    let request = args.url.as_deref().map(|url| request(&args, remote(shell, url)?)).transpose()?;
-    let keys = args.keys.as_deref().map(|path| streams::open(Some(path))).transpose()?;
+    let request = args
+        .url
+        .as_deref()
+        .map(|url| request(&args, remote(shell, url)?))
+        .transpose()?;
+    let keys = args
+        .keys
+        .as_deref()
+        .map(|path| streams::open(Some(path)))
+        .transpose()?;
     let files = Files::create(args.out.as_deref(), args.format)?;
     let lists_every_key = files.lists_every_key();
-    let connection = shell.connect(Selection { kvsweep: Some(args.config), ..Selection::default() }).await?;
+    let connection = shell
+        .connect(Selection {
+            kvsweep: Some(args.config),
+            ..Selection::default()
+        })
+        .await?;
     let job = match (request, keys) {
         (Some(request), Some(keys)) => client::upload(&connection, request, keys).await?,
         (Some(request), None) => client::create(&connection, request).await?,
@@ -112,7 +132,9 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     };
     let (id, is_ours) = (job.info().id, args.job.is_none());
     if is_ours && job.progress.is_some_and(|progress| progress.keys > 0) {
-        output::note(format_args!("haulyard: carrying on with job {id}; --fresh starts over"));
+        output::note(format_args!(
+            "haulyard: carrying on with job {id}; --fresh starts over"
+        ));
     }
 
     let job = deliver(shell, &connection, &id, is_ours, files).await?;
@@ -124,19 +146,34 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     }
     let progress = job.progress.clone().unwrap_or_default();
     if !lists_every_key && progress.missing + progress.failed > 0 {
-        output::note("haulyard: only found keys were written; with --out FILE, the others go to FILE.missing and FILE.failed");
+        output::note(
+            "haulyard: only found keys were written; with --out FILE, the others go to FILE.missing and FILE.failed",
+        );
     }
     let code = follow::report(shell, &job)?;
     if progress.found < args.min_found {
-        let message = format!("{} keys were found, and --min-found asks for {}", progress.found, args.min_found);
+        let message = format!(
+            "{} keys were found, and --min-found asks for {}",
+            progress.found, args.min_found
+        );
         return Err(Fault::new(Reason::PreconditionFailed, message));
     }
     Ok(code)
 }
 
 /// Shows the job and writes its results, until both are over or the job stops early.
-async fn deliver(shell: &Shell, connection: &Connection, id: &str, is_ours: bool, files: Files) -> Result<Job, Fault> {
-    let request = ReadResultsRequest { id: id.into(), format: files.format().into(), ..Default::default() };
+async fn deliver(
+    shell: &Shell,
+    connection: &Connection,
+    id: &str,
+    is_ours: bool,
+    files: Files,
+) -> Result<Job, Fault> {
+    let request = ReadResultsRequest {
+        id: id.into(),
+        format: files.format().into(),
+        ..Default::default()
+    };
     let mut written = std::pin::pin!(files.write(client::read(connection, request)));
     let shown = async {
         match is_ours {
@@ -160,12 +197,28 @@ fn remote(shell: &Shell, url: &str) -> Result<Remote, Fault> {
 }
 
 fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
-    let Reading { ttl, replicas, rate, max_rounds, timeout, max_value_size, fresh, .. } = args.reading;
+    let Reading {
+        ttl,
+        replicas,
+        rate,
+        max_rounds,
+        timeout,
+        max_value_size,
+        fresh,
+        ..
+    } = args.reading;
     if timeout == Some(Duration::ZERO) || max_value_size == Some(ByteSize(0)) {
-        return Err(Fault::bad_request("--timeout and --max-value-size must be more than 0"));
+        return Err(Fault::bad_request(
+            "--timeout and --max-value-size must be more than 0",
+        ));
     }
-    let (pattern, pattern_bytes) = text::to_fields(args.pattern.as_deref().unwrap_or_default().as_bytes());
-    let timeout = timeout.map(|timeout| timeout.try_into().map_err(|_| Fault::bad_request("--timeout is too long")));
+    let (pattern, pattern_bytes) =
+        text::to_fields(args.pattern.as_deref().unwrap_or_default().as_bytes());
+    let timeout = timeout.map(|timeout| {
+        timeout
+            .try_into()
+            .map_err(|_| Fault::bad_request("--timeout is too long"))
+    });
     let options = Options {
         ttl,
         replicas,
@@ -186,5 +239,9 @@ fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
 }
 
 fn not_empty(pattern: OsString) -> Result<OsString, &'static str> {
-    if pattern.is_empty() { Err("write '*' for every key") } else { Ok(pattern) }
+    if pattern.is_empty() {
+        Err("write '*' for every key")
+    } else {
+        Ok(pattern)
+    }
 }

@@ -20,7 +20,8 @@ use crate::{
     proto::{
         common::v1::JobState,
         kvsweep::v1::{
-            CreateJobRequest, DiscardResultsRequest, Element, Job, KeyResult, ReadResultsRequest, ReadResultsResponse, UploadKeysRequest,
+            CreateJobRequest, DiscardResultsRequest, Element, Job, KeyResult, ReadResultsRequest,
+            ReadResultsResponse, UploadKeysRequest,
         },
     },
 };
@@ -35,17 +36,31 @@ pub async fn create(connection: &Connection, request: CreateJobRequest) -> Resul
 
 /// Starts a job on a file with one key on each line. It may be compressed with gzip or zstd, and may be
 /// UTF-16 if it has a byte order mark. No job is made unless the whole file is read.
-pub async fn upload(connection: &Connection, create: CreateJobRequest, file: impl Read + Send + 'static) -> Result<Job, Fault> {
+pub async fn upload(
+    connection: &Connection,
+    create: CreateJobRequest,
+    file: impl Read + Send + 'static,
+) -> Result<Job, Fault> {
     let (sender, messages) = mpsc::channel(2);
     let read = blocking(move || {
         // If the call has ended, its reply says why.
         let send = |message| sender.blocking_send(message).is_ok();
-        send(UploadKeysRequest { create: Some(create), ..Default::default() });
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(streams::decompressed(file)?);
+        send(UploadKeysRequest {
+            create: Some(create),
+            ..Default::default()
+        });
+        let mut text = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .build(streams::decompressed(file)?);
         loop {
             let mut lines = Vec::with_capacity(PIECE as usize);
             let finish = text.by_ref().take(PIECE).read_to_end(&mut lines)? == 0;
-            if !send(UploadKeysRequest { lines: lines.into(), finish, ..Default::default() }) || finish {
+            if !send(UploadKeysRequest {
+                lines: lines.into(),
+                finish,
+                ..Default::default()
+            }) || finish
+            {
                 return Ok(());
             }
         }
@@ -60,7 +75,10 @@ pub async fn upload(connection: &Connection, create: CreateJobRequest, file: imp
 
 /// A job's results, each exactly once, through broken connections and restarts of its server. The stream
 /// ends after the message whose job is no longer running.
-pub fn read(connection: &Connection, mut request: ReadResultsRequest) -> BoxStream<'static, Result<ReadResultsResponse, Fault>> {
+pub fn read(
+    connection: &Connection,
+    mut request: ReadResultsRequest,
+) -> BoxStream<'static, Result<ReadResultsResponse, Fault>> {
     let mut client = connection.kvsweep();
     Box::pin(async_stream::try_stream! {
         let mut reattach = Reattach::default();
@@ -105,7 +123,13 @@ pub fn read(connection: &Connection, mut request: ReadResultsRequest) -> BoxStre
 
 /// One whole result for each key, with the pieces of large values joined. It fails if the job stops early.
 pub fn results(connection: &Connection, id: &str) -> BoxStream<'static, Result<KeyResult, Fault>> {
-    let responses = read(connection, ReadResultsRequest { id: id.into(), ..Default::default() });
+    let responses = read(
+        connection,
+        ReadResultsRequest {
+            id: id.into(),
+            ..Default::default()
+        },
+    );
     let mut pieces = Vec::new();
     let whole = responses.map(move |response| {
         let response = response?;
@@ -113,7 +137,10 @@ pub fn results(connection: &Connection, id: &str) -> BoxStream<'static, Result<K
         match info.state() {
             JobState::Failed => return Err(Fault::new(info.reason(), info.message)),
             JobState::Cancelled | JobState::Interrupted => {
-                return Err(Fault::new(Reason::JobState, format!("job {} stopped before its end; retry it", info.id)));
+                return Err(Fault::new(
+                    Reason::JobState,
+                    format!("job {} stopped before its end; retry it", info.id),
+                ));
             }
             _ => {}
         }
@@ -132,7 +159,10 @@ pub fn results(connection: &Connection, id: &str) -> BoxStream<'static, Result<K
 
 /// Frees the disk space of a job that has succeeded.
 pub async fn discard(connection: &Connection, id: &str) -> Result<(), Fault> {
-    connection.kvsweep().discard_results(DiscardResultsRequest { id: id.into() }).await?;
+    connection
+        .kvsweep()
+        .discard_results(DiscardResultsRequest { id: id.into() })
+        .await?;
     Ok(())
 }
 
@@ -151,9 +181,13 @@ impl Joined {
 }
 
 fn join(mut pieces: Vec<KeyResult>, last: KeyResult) -> KeyResult {
-    let mut whole = KeyResult { elements: Vec::new(), ..last.clone() };
+    let mut whole = KeyResult {
+        elements: Vec::new(),
+        ..last.clone()
+    };
     pieces.push(last);
-    let (mut string, mut field, mut value) = (Joined::default(), Joined::default(), Joined::default());
+    let (mut string, mut field, mut value) =
+        (Joined::default(), Joined::default(), Joined::default());
     for piece in pieces {
         string.add(&piece.value, &piece.value_bytes);
         for element in piece.elements {
@@ -161,7 +195,13 @@ fn join(mut pieces: Vec<KeyResult>, last: KeyResult) -> KeyResult {
             value.add(&element.value, &element.value_bytes);
             if !element.continues {
                 let ((field, field_bytes), (value, value_bytes)) = (field.take(), value.take());
-                whole.elements.push(Element { field, field_bytes, value, value_bytes, ..element });
+                whole.elements.push(Element {
+                    field,
+                    field_bytes,
+                    value,
+                    value_bytes,
+                    ..element
+                });
             }
         }
     }

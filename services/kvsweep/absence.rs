@@ -54,7 +54,11 @@ impl Evidence {
         }
         self.asked += asked;
         self.nils += nils;
-        self.true_in_a_row = if nils == 0 { self.true_in_a_row + asked } else { 0 };
+        self.true_in_a_row = if nils == 0 {
+            self.true_in_a_row + asked
+        } else {
+            0
+        };
         if self.true_in_a_row >= CALM {
             (self.asked, self.nils) = (self.true_in_a_row, 0);
         }
@@ -79,7 +83,13 @@ impl Evidence {
 /// The Chernoff bound on a binomial rate: exact without nils, and a little high with them.
 fn upper_bound(asked: u64, nils: u64) -> f64 {
     let seen = nils as f64 / asked as f64;
-    let term = |share: f64, rate: f64| if share > 0.0 { share * (share / rate).ln() } else { 0.0 };
+    let term = |share: f64, rate: f64| {
+        if share > 0.0 {
+            share * (share / rate).ln()
+        } else {
+            0.0
+        }
+    };
     let (mut low, mut high) = (seen, 1.0);
     for _ in 0..40 {
         let rate = (low + high) / 2.0;
@@ -100,12 +110,16 @@ mod tests {
 
     fn after(batches: &[(u64, u64)]) -> Evidence {
         let mut evidence = Evidence::default();
-        batches.iter().for_each(|&(asked, nils)| evidence.add(asked, nils));
+        batches
+            .iter()
+            .for_each(|&(asked, nils)| evidence.add(asked, nils));
         evidence
     }
 
     fn nils_needed(evidence: Evidence, at_stake: u64) -> u16 {
-        Certainty::needed(at_stake).0.div_ceil(Certainty::of_nil(evidence.bound(1)).0)
+        Certainty::needed(at_stake)
+            .0
+            .div_ceil(Certainty::of_nil(evidence.bound(1)).0)
     }
 
     #[test]
@@ -115,7 +129,10 @@ mod tests {
         assert_eq!(nils_needed(after(&[(100_000, 30_000)]), 1_000_000), 24);
         assert_eq!(nils_needed(after(&[(31, 0)]), 1_000_000), 40);
         assert_eq!(nils_needed(after(&[]), 1), 20);
-        assert_eq!(Certainty::of_nil(after(&[(50, 50)]).bound(50)), Certainty(0));
+        assert_eq!(
+            Certainty::of_nil(after(&[(50, 50)]).bound(50)),
+            Certainty(0)
+        );
     }
 
     #[test]
@@ -134,7 +151,10 @@ mod tests {
             for _ in 0..500 {
                 let mut evidence = Evidence::default();
                 for _ in 0..random.random_range(5..100) {
-                    evidence.add(8, (0..8).filter(|_| random.random_bool(rate)).count() as u64);
+                    evidence.add(
+                        8,
+                        (0..8).filter(|_| random.random_bool(rate)).count() as u64,
+                    );
                 }
                 too_low += u32::from(evidence.bound(8) < rate);
             }

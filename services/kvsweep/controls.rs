@@ -62,7 +62,10 @@ impl Controls {
 
     /// Gives up the keys for which `belongs` is false.
     pub fn hand_over(&mut self, belongs: impl Fn(&[u8]) -> bool) -> Vec<Bytes> {
-        self.keys.extract_if(.., |(key, _)| !belongs(key)).map(|(key, _)| key).collect()
+        self.keys
+            .extract_if(.., |(key, _)| !belongs(key))
+            .map(|(key, _)| key)
+            .collect()
     }
 
     /// The controls to ask along with `doubted` keys. More go out, up to `most`, while evidence is short.
@@ -71,7 +74,9 @@ impl Controls {
             return Vec::new();
         }
         let lacking = self.evidence.lacking(at_stake).min(most as u64) as usize;
-        let count = lacking.max(doubted / KEYS_PER_CONTROL).max(FEWEST_PER_BATCH);
+        let count = lacking
+            .max(doubted / KEYS_PER_CONTROL)
+            .max(FEWEST_PER_BATCH);
         let picked = self.keys.iter().cycle().skip(self.next_to_ask).take(count);
         let picked = picked.map(|(key, _)| key.clone()).collect();
         self.next_to_ask = (self.next_to_ask + count) % self.keys.len();
@@ -81,7 +86,12 @@ impl Controls {
     /// Learns from a batch's controls, and returns what each of its nils is worth. `None` if every
     /// control failed.
     pub fn weigh(&mut self, answers: &[(Bytes, Answer)]) -> Option<Certainty> {
-        let count = |wanted| answers.iter().filter(|(_, answer)| *answer == wanted).count() as u64;
+        let count = |wanted| {
+            answers
+                .iter()
+                .filter(|(_, answer)| *answer == wanted)
+                .count() as u64
+        };
         let (exist, nils) = (count(Answer::Exists), count(Answer::Nil));
         self.evidence.add(exist + nils, nils);
         self.all_failed = exist == 0 && nils > 0;
@@ -109,7 +119,11 @@ mod tests {
 
     fn ask(controls: &mut Controls, existing: &[&[u8]]) -> Option<Certainty> {
         let answer = |key: Bytes| {
-            let answer = if existing.contains(&&key[..]) { Answer::Exists } else { Answer::Nil };
+            let answer = if existing.contains(&&key[..]) {
+                Answer::Exists
+            } else {
+                Answer::Nil
+            };
             (key, answer)
         };
         let answers: Vec<_> = controls.pick(10, 10, 250).into_iter().map(answer).collect();
@@ -126,7 +140,10 @@ mod tests {
         }
         assert_eq!(controls.keys().count(), 2);
 
-        let worth = (0..80).map(|_| ask(&mut controls, &[b"stays"])).last().flatten();
+        let worth = (0..80)
+            .map(|_| ask(&mut controls, &[b"stays"]))
+            .last()
+            .flatten();
         assert_eq!(Vec::from_iter(controls.keys()), ["stays"]);
         assert!(worth > Some(Certainty::of_nil(0.05)));
     }

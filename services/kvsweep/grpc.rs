@@ -18,86 +18,195 @@ impl KvSweepService for Service {
     type SweepStream = Replies<pb::SweepResponse>;
 
     async fn sweep(&self, request: Request<pb::SweepRequest>) -> Reply<Self::SweepStream> {
-        let pb::SweepRequest { url, keys, keys_bytes, pattern, pattern_bytes, password, options, id, resume, format } = request.into_inner();
-        let create = pb::CreateJobRequest { url, keys, keys_bytes, pattern, pattern_bytes, password, options, id, resume };
+        let pb::SweepRequest {
+            url,
+            keys,
+            keys_bytes,
+            pattern,
+            pattern_bytes,
+            password,
+            options,
+            id,
+            resume,
+            format,
+        } = request.into_inner();
+        let create = pb::CreateJobRequest {
+            url,
+            keys,
+            keys_bytes,
+            pattern,
+            pattern_bytes,
+            password,
+            options,
+            id,
+            resume,
+        };
         let id = self.create(create).await?.info.id;
-        let results = self.results(pb::ReadResultsRequest { id, format, ..Default::default() }).await?;
+        let results = self
+            .results(pb::ReadResultsRequest {
+                id,
+                format,
+                ..Default::default()
+            })
+            .await?;
         let convert = |response: Result<pb::ReadResultsResponse, Fault>| {
-            let pb::ReadResultsResponse { results, lines, position, job } = response?;
+            let pb::ReadResultsResponse {
+                results,
+                lines,
+                position,
+                job,
+            } = response?;
             // A caller who made the job here learns of its failure as that of the call.
-            match job.as_ref().and_then(|job| job.info.as_ref()).filter(|info| info.reason() != Reason::Unspecified) {
+            match job
+                .as_ref()
+                .and_then(|job| job.info.as_ref())
+                .filter(|info| info.reason() != Reason::Unspecified)
+            {
                 Some(info) => Err(Fault::new(info.reason(), &info.message).into()),
-                None => Ok(pb::SweepResponse { results, lines, position, job }),
+                None => Ok(pb::SweepResponse {
+                    results,
+                    lines,
+                    position,
+                    job,
+                }),
             }
         };
         Ok(Response::new(results.map(convert).boxed()))
     }
 
-    async fn create_job(&self, request: Request<pb::CreateJobRequest>) -> Reply<pb::CreateJobResponse> {
+    async fn create_job(
+        &self,
+        request: Request<pb::CreateJobRequest>,
+    ) -> Reply<pb::CreateJobResponse> {
         let job = self.create(request.into_inner()).await?;
-        Ok(Response::new(pb::CreateJobResponse { job: Some(job.into()) }))
+        Ok(Response::new(pb::CreateJobResponse {
+            job: Some(job.into()),
+        }))
     }
 
-    async fn upload_keys(&self, request: Request<Streaming<pb::UploadKeysRequest>>) -> Reply<pb::UploadKeysResponse> {
+    async fn upload_keys(
+        &self,
+        request: Request<Streaming<pb::UploadKeysRequest>>,
+    ) -> Reply<pb::UploadKeysResponse> {
         let (mut messages, mut intake) = (request.into_inner(), None);
         while let Some(mut message) = messages.message().await? {
             let begun = match (intake, message.create.take()) {
                 (None, Some(create)) => Intake::begin(&self.jobs, create).await?,
                 (Some(intake), None) => intake,
-                _ => return Err(Fault::bad_request("set `create` in the first message, and in no other").into()),
+                _ => {
+                    return Err(Fault::bad_request(
+                        "set `create` in the first message, and in no other",
+                    )
+                    .into());
+                }
             };
             if message.finish {
                 let job = begun.add(message).await?.finish(&self.jobs).await?;
-                return Ok(Response::new(pb::UploadKeysResponse { job: Some(job.into()) }));
+                return Ok(Response::new(pb::UploadKeysResponse {
+                    job: Some(job.into()),
+                }));
             }
             intake = Some(begun.add(message).await?);
         }
-        Err(Fault::new(Reason::UnfinishedStream, "the keys ended without `finish`, so no job was made").into())
+        Err(Fault::new(
+            Reason::UnfinishedStream,
+            "the keys ended without `finish`, so no job was made",
+        )
+        .into())
     }
 
     type ReadResultsStream = Replies<pb::ReadResultsResponse>;
 
-    async fn read_results(&self, request: Request<pb::ReadResultsRequest>) -> Reply<Self::ReadResultsStream> {
+    async fn read_results(
+        &self,
+        request: Request<pb::ReadResultsRequest>,
+    ) -> Reply<Self::ReadResultsStream> {
         let results = self.results(request.into_inner()).await?;
         Ok(Response::new(results.map(|response| Ok(response?)).boxed()))
     }
 
-    async fn discard_results(&self, request: Request<pb::DiscardResultsRequest>) -> Reply<pb::DiscardResultsResponse> {
+    async fn discard_results(
+        &self,
+        request: Request<pb::DiscardResultsRequest>,
+    ) -> Reply<pb::DiscardResultsResponse> {
         self.discard(&JobId::parse(&request.get_ref().id)?).await?;
         Ok(Response::new(pb::DiscardResultsResponse {}))
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
         let job = self.jobs.get(&JobId::parse(&request.get_ref().id)?).await?;
-        Ok(Response::new(pb::GetJobResponse { job: Some(job.into()) }))
+        Ok(Response::new(pb::GetJobResponse {
+            job: Some(job.into()),
+        }))
     }
 
-    async fn list_jobs(&self, request: Request<pb::ListJobsRequest>) -> Reply<pb::ListJobsResponse> {
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Reply<pb::ListJobsResponse> {
         let request = request.into_inner();
-        let page = self.jobs.list(request.page_size, request.page_token).await?;
-        Ok(Response::new(pb::ListJobsResponse { jobs: page.jobs.into_iter().map(Into::into).collect(), next_page_token: page.next_token }))
+        let page = self
+            .jobs
+            .list(request.page_size, request.page_token)
+            .await?;
+        Ok(Response::new(pb::ListJobsResponse {
+            jobs: page.jobs.into_iter().map(Into::into).collect(),
+            next_page_token: page.next_token,
+        }))
     }
 
     type WatchJobStream = Replies<pb::WatchJobResponse>;
 
-    async fn watch_job(&self, request: Request<pb::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
+    async fn watch_job(
+        &self,
+        request: Request<pb::WatchJobRequest>,
+    ) -> Reply<Self::WatchJobStream> {
         let updates = self.jobs.watch(JobId::parse(&request.get_ref().id)?);
-        Ok(Response::new(updates.map(|job| Ok(pb::WatchJobResponse { job: Some(job?.into()) })).boxed()))
+        Ok(Response::new(
+            updates
+                .map(|job| {
+                    Ok(pb::WatchJobResponse {
+                        job: Some(job?.into()),
+                    })
+                })
+                .boxed(),
+        ))
     }
 
-    async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Reply<pb::CancelJobResponse> {
-        let job = self.jobs.cancel(&JobId::parse(&request.get_ref().id)?).await?;
-        Ok(Response::new(pb::CancelJobResponse { job: Some(job.into()) }))
+    async fn cancel_job(
+        &self,
+        request: Request<pb::CancelJobRequest>,
+    ) -> Reply<pb::CancelJobResponse> {
+        let job = self
+            .jobs
+            .cancel(&JobId::parse(&request.get_ref().id)?)
+            .await?;
+        Ok(Response::new(pb::CancelJobResponse {
+            job: Some(job.into()),
+        }))
     }
 
-    async fn retry_job(&self, request: Request<pb::RetryJobRequest>) -> Reply<pb::RetryJobResponse> {
+    async fn retry_job(
+        &self,
+        request: Request<pb::RetryJobRequest>,
+    ) -> Reply<pb::RetryJobResponse> {
         let request = request.into_inner();
-        let job = self.jobs.retry(&JobId::parse(&request.id)?, Secret::new(request.password)).await?;
-        Ok(Response::new(pb::RetryJobResponse { job: Some(job.into()) }))
+        let job = self
+            .jobs
+            .retry(&JobId::parse(&request.id)?, Secret::new(request.password))
+            .await?;
+        Ok(Response::new(pb::RetryJobResponse {
+            job: Some(job.into()),
+        }))
     }
 
-    async fn delete_job(&self, request: Request<pb::DeleteJobRequest>) -> Reply<pb::DeleteJobResponse> {
-        self.jobs.delete(&JobId::parse(&request.get_ref().id)?).await?;
+    async fn delete_job(
+        &self,
+        request: Request<pb::DeleteJobRequest>,
+    ) -> Reply<pb::DeleteJobResponse> {
+        self.jobs
+            .delete(&JobId::parse(&request.get_ref().id)?)
+            .await?;
         Ok(Response::new(pb::DeleteJobResponse {}))
     }
 }

@@ -24,20 +24,37 @@ impl Intake {
         let remote = parse_url(&request.url)?.or_password(Secret::new(request.password));
         let pattern = text::from_fields("pattern", request.pattern, request.pattern_bytes)?;
         if pattern.len() > LONGEST_KEY {
-            return Err(Fault::bad_request("the pattern is longer than the limit of 64 KiB"));
+            return Err(Fault::bad_request(
+                "the pattern is longer than the limit of 64 KiB",
+            ));
         }
         let (pattern, pattern_bytes) = text::to_fields(&pattern);
         let options = Some(settings::complete(request.options)?);
         let job = NewJob {
             id: JobId::parse_optional(&request.id)?,
-            spec: Spec { url: remote.url.into(), pattern, pattern_bytes, options, ..Spec::default() },
+            spec: Spec {
+                url: remote.url.into(),
+                pattern,
+                pattern_bytes,
+                options,
+                ..Spec::default()
+            },
             password: remote.password,
             resume: request.resume,
             draft: None,
         };
         let (draft, most_keys) = (jobs.draft().await?, jobs.work().most_keys);
-        let intake = blocking(move || Spool::create(draft.dir(), most_keys).map(|spool| Self { job, spool, draft })).await?;
-        intake.add(UploadKeysRequest { keys: request.keys, keys_bytes: request.keys_bytes, ..UploadKeysRequest::default() }).await
+        let intake = blocking(move || {
+            Spool::create(draft.dir(), most_keys).map(|spool| Self { job, spool, draft })
+        })
+        .await?;
+        intake
+            .add(UploadKeysRequest {
+                keys: request.keys,
+                keys_bytes: request.keys_bytes,
+                ..UploadKeysRequest::default()
+            })
+            .await
     }
 
     pub async fn add(mut self, more: UploadKeysRequest) -> Result<Self, Fault> {
@@ -45,11 +62,17 @@ impl Intake {
             return Ok(self);
         }
         if !self.job.spec.pattern.is_empty() || !self.job.spec.pattern_bytes.is_empty() {
-            return Err(Fault::bad_request("both keys and a pattern are given; give one"));
+            return Err(Fault::bad_request(
+                "both keys and a pattern are given; give one",
+            ));
         }
         blocking(move || {
-            more.keys.iter().try_for_each(|key| self.spool.add_key(key.as_bytes()))?;
-            more.keys_bytes.iter().try_for_each(|key| self.spool.add_key(key))?;
+            more.keys
+                .iter()
+                .try_for_each(|key| self.spool.add_key(key.as_bytes()))?;
+            more.keys_bytes
+                .iter()
+                .try_for_each(|key| self.spool.add_key(key))?;
             self.spool.add_lines(&more.lines)?;
             Ok(self)
         })
@@ -57,8 +80,16 @@ impl Intake {
     }
 
     pub async fn finish(self, jobs: &Jobs<Sweeps>) -> Result<Snapshot<Sweeps>, Fault> {
-        let Self { mut job, spool, draft } = self;
+        let Self {
+            mut job,
+            spool,
+            draft,
+        } = self;
         (job.spec.key_count, job.spec.key_hash) = blocking(|| spool.finish()).await?;
-        jobs.create(NewJob { draft: Some(draft), ..job }).await
+        jobs.create(NewJob {
+            draft: Some(draft),
+            ..job
+        })
+        .await
     }
 }

@@ -21,19 +21,38 @@ impl Metrics {
         let this = Self::default();
         registry.register("kvsweep_keys", "Keys settled, by status", this.keys.clone());
         registry.register("kvsweep_rounds", "Rounds begun", this.rounds.clone());
-        registry.register("kvsweep_errors", "Asks that met an error, a time-out or a source that could not be believed", this.errors.clone());
-        registry.register("kvsweep_controls", "Asks for keys known to exist", this.controls.clone());
-        registry.register("kvsweep_false_nils", "Controls answered with nil", this.false_nils.clone());
+        registry.register(
+            "kvsweep_errors",
+            "Asks that met an error, a time-out or a source that could not be believed",
+            this.errors.clone(),
+        );
+        registry.register(
+            "kvsweep_controls",
+            "Asks for keys known to exist",
+            this.controls.clone(),
+        );
+        registry.register(
+            "kvsweep_false_nils",
+            "Controls answered with nil",
+            this.false_nils.clone(),
+        );
         this
     }
 
     /// Counts what a job did between two reports, each of which comes before a round ends.
     pub fn advance(&self, before: &Progress, after: &Progress) {
-        let Some(now) = after.rounds.last() else { return };
-        let then = before.rounds.last().filter(|round| round.number == now.number).copied().unwrap_or_else(|| {
-            self.rounds.inc();
-            Round::default()
-        });
+        let Some(now) = after.rounds.last() else {
+            return;
+        };
+        let then = before
+            .rounds
+            .last()
+            .filter(|round| round.number == now.number)
+            .copied()
+            .unwrap_or_else(|| {
+                self.rounds.inc();
+                Round::default()
+            });
         let gained = |count: fn(&Round) -> u64| count(now).saturating_sub(count(&then));
         let keys = |status| self.keys.get_or_create_owned(&[("status", status)]);
         keys("found").inc_by(gained(|round| round.found));

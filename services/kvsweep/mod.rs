@@ -45,18 +45,30 @@ pub struct Service {
 
 impl Service {
     pub async fn start(config: &Config, context: &Context) -> Result<Self, Fault> {
-        let work = Sweeps::new(context.dialer.clone(), Metrics::register(&context.metrics), config.max_sweep_keys);
-        Ok(Self { jobs: Jobs::open(work, context).await?, shutdown: context.shutdown.clone() })
+        let work = Sweeps::new(
+            context.dialer.clone(),
+            Metrics::register(&context.metrics),
+            config.max_sweep_keys,
+        );
+        Ok(Self {
+            jobs: Jobs::open(work, context).await?,
+            shutdown: context.shutdown.clone(),
+        })
     }
 
     async fn create(&self, request: CreateJobRequest) -> Result<Snapshot<Sweeps>, Fault> {
-        Intake::begin(&self.jobs, request).await?.finish(&self.jobs).await
+        Intake::begin(&self.jobs, request)
+            .await?
+            .finish(&self.jobs)
+            .await
     }
 
     /// A job that has succeeded never runs again, so nothing else writes its files.
     async fn discard(&self, id: &JobId) -> Result<(), Fault> {
         if self.jobs.get(id).await?.info.state() != JobState::Succeeded {
-            let message = format!("job {id} has not succeeded, so a retry needs its results; delete the job instead");
+            let message = format!(
+                "job {id} has not succeeded, so a retry needs its results; delete the job instead"
+            );
             return Err(Fault::new(Reason::JobState, message));
         }
         let path = self.jobs.dir(id).join(RESULTS);
@@ -70,6 +82,10 @@ impl Service {
 
 impl From<Snapshot<Sweeps>> for Job {
     fn from(job: Snapshot<Sweeps>) -> Self {
-        Self { info: Some(job.info), spec: Some(job.spec), progress: Some(job.progress) }
+        Self {
+            info: Some(job.info),
+            spec: Some(job.spec),
+            progress: Some(job.progress),
+        }
     }
 }

@@ -32,7 +32,8 @@ pub struct Settings {
 impl Settings {
     pub fn of(spec: &Spec, most_keys: u64) -> Result<Self, Fault> {
         let options = complete(spec.options)?;
-        let pattern = text::from_fields("pattern", spec.pattern.clone(), spec.pattern_bytes.clone())?;
+        let pattern =
+            text::from_fields("pattern", spec.pattern.clone(), spec.pattern_bytes.clone())?;
         Ok(Self {
             pattern: Some(pattern).filter(|pattern| !pattern.is_empty()),
             ttl: options.ttl,
@@ -53,12 +54,20 @@ pub fn complete(options: Option<Options>) -> Result<Options, Fault> {
     options.max_rounds = match options.max_rounds {
         0 => DEFAULT_ROUNDS,
         rounds @ ..=MOST_ROUNDS => rounds,
-        _ => return Err(Fault::bad_request(format!("the most rounds that a sweep may have is {MOST_ROUNDS}"))),
+        _ => {
+            return Err(Fault::bad_request(format!(
+                "the most rounds that a sweep may have is {MOST_ROUNDS}"
+            )));
+        }
     };
     options.max_value_size = match options.max_value_size {
         0 => DEFAULT_VALUE_SIZE,
         size @ ..=LARGEST_VALUE_SIZE => size,
-        _ => return Err(Fault::bad_request("the largest value that a sweep may read is 2 GiB")),
+        _ => {
+            return Err(Fault::bad_request(
+                "the largest value that a sweep may read is 2 GiB",
+            ));
+        }
     };
     Ok(options)
 }
@@ -67,6 +76,8 @@ fn timeout(options: &Options) -> Result<Duration, Fault> {
     match Duration::try_from(options.timeout.unwrap_or_default()) {
         Ok(Duration::ZERO) => Ok(DEFAULT_TIMEOUT),
         Ok(timeout) if timeout <= LONGEST_TIMEOUT => Ok(timeout),
-        _ => Err(Fault::bad_request("the timeout must be positive, and at most an hour")),
+        _ => Err(Fault::bad_request(
+            "the timeout must be positive, and at most an hour",
+        )),
     }
 }

@@ -72,7 +72,10 @@ impl Window {
     }
 
     pub fn depart(&self, now: Instant) -> Departure {
-        Departure { at: now, answered: self.answered }
+        Departure {
+            at: now,
+            answered: self.answered,
+        }
     }
 
     /// A batch of `keys` came back as `bytes`.
@@ -129,7 +132,10 @@ mod tests {
 
     #[test]
     fn window_follows_the_round_trip_and_the_size_of_replies() {
-        assert_eq!(settle(Duration::from_micros(50), 100), FEWEST_BATCHES * BATCH);
+        assert_eq!(
+            settle(Duration::from_micros(50), 100),
+            FEWEST_BATCHES * BATCH
+        );
         assert!((15_000..=20_000).contains(&settle(Duration::from_millis(10), 100)));
         assert_eq!(settle(Duration::from_micros(1), 1 << 20), FEWEST_BATCHES);
         assert_eq!(settle(Duration::from_millis(10), 1 << 20), 16);

@@ -37,18 +37,38 @@ pub struct Sweeps {
 
 impl Sweeps {
     pub fn new(dialer: Dialer, metrics: Metrics, most_keys: u64) -> Self {
-        Self { dialer, metrics, most_keys, running: Mutex::default() }
+        Self {
+            dialer,
+            metrics,
+            most_keys,
+            running: Mutex::default(),
+        }
     }
 
     /// A job's last saved state and, if it runs here, word of the next.
-    pub async fn checkpoint(&self, id: &JobId, dir: &Path) -> Result<(Arc<Checkpoint>, Option<Updates>), Fault> {
-        let updates = self.running.lock().get(id).filter(|updates| updates.has_changed().is_ok()).cloned();
+    pub async fn checkpoint(
+        &self,
+        id: &JobId,
+        dir: &Path,
+    ) -> Result<(Arc<Checkpoint>, Option<Updates>), Fault> {
+        let updates = self
+            .running
+            .lock()
+            .get(id)
+            .filter(|updates| updates.has_changed().is_ok())
+            .cloned();
         if let Some(mut updates) = updates {
             let saved = updates.borrow_and_update().clone();
             return Ok((saved, Some(updates)));
         }
         let dir = dir.to_owned();
-        Ok((blocking(move || Checkpoint::load(&dir)).await?.unwrap_or_default().into(), None))
+        Ok((
+            blocking(move || Checkpoint::load(&dir))
+                .await?
+                .unwrap_or_default()
+                .into(),
+            None,
+        ))
     }
 }
 
@@ -70,24 +90,54 @@ impl Work for Sweeps {
     /// A sweep has a thread and a runtime to itself. It then reads sockets and writes files in one
     /// loop, with no hand-over between threads for each batch.
     async fn run(&self, run: Run<Self>) -> Result<Outcome, Fault> {
-        let Run { id, dir, spec, password, attempt, stop, progress } = run;
+        let Run {
+            id,
+            dir,
+            spec,
+            password,
+            attempt,
+            stop,
+            progress,
+        } = run;
         let settings = Settings::of(&spec, self.most_keys)?;
         let load = {
             let dir = dir.clone();
-            move || Checkpoint::load(&dir)?.map_or_else(|| first_checkpoint(&dir, spec.key_count), Ok)
+            move || {
+                Checkpoint::load(&dir)?.map_or_else(|| first_checkpoint(&dir, spec.key_count), Ok)
+            }
         };
         let (saved, updates) = watch::channel(Arc::new(blocking(load).await?));
         self.running.lock().insert(id.clone(), updates);
 
-        let (dialer, metrics, span) = (self.dialer.clone(), self.metrics.clone(), tracing::Span::current());
+        let (dialer, metrics, span) = (
+            self.dialer.clone(),
+            self.metrics.clone(),
+            tracing::Span::current(),
+        );
         let sweep = move || {
             let _span = span.enter();
             let remote = with_netrc(parse_url(&spec.url)?.or_password(password))?;
             let address = Address::of(&remote)?;
-            let greeter = Greeter::new(dialer, &address, remote.password, settings.timeout, settings.replicas)?;
+            let greeter = Greeter::new(
+                dialer,
+                &address,
+                remote.password,
+                settings.timeout,
+                settings.replicas,
+            )?;
             let source = Source::new(greeter, address, settings.replicas);
-            let sweep = Sweep::new(Ledger::open(dir, saved)?, source, settings, stop, progress, metrics);
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "start the sweep")?;
+            let sweep = Sweep::new(
+                Ledger::open(dir, saved)?,
+                source,
+                settings,
+                stop,
+                progress,
+                metrics,
+            );
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .doing(|| "start the sweep")?;
             let outcome = runtime.block_on(tokio::task::coop::unconstrained(sweep.run(attempt)));
             // A name look-up that hangs must not hold the job.
             runtime.shutdown_background();

@@ -22,7 +22,12 @@ struct Sweeper {
 impl Sweeper {
     fn of(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let sandbox = Sandbox::new();
-        sandbox.write("keys.txt", keys.into_iter().map(|key| format!("{}\n", key.as_ref())).collect::<String>());
+        sandbox.write(
+            "keys.txt",
+            keys.into_iter()
+                .map(|key| format!("{}\n", key.as_ref()))
+                .collect::<String>(),
+        );
         Self { sandbox }
     }
 
@@ -38,7 +43,9 @@ impl Sweeper {
 
     /// Sweeps the list into `out`, and prints the job as JSON.
     fn command(&self, url: &str, more: &str) -> Command {
-        self.haulyard(&format!("sweep {url} --keys keys.txt --out out --json {more}"))
+        self.haulyard(&format!(
+            "sweep {url} --keys keys.txt --out out --json {more}"
+        ))
     }
 
     /// Returns the job's progress.
@@ -55,7 +62,15 @@ impl Sweeper {
     fn results(&self) -> Vec<Value> {
         let parse = |line| {
             let mut result: Value = serde_json::from_str(line).unwrap();
-            assert!(result.as_object_mut().unwrap().remove("round").unwrap().as_u64() >= Some(1));
+            assert!(
+                result
+                    .as_object_mut()
+                    .unwrap()
+                    .remove("round")
+                    .unwrap()
+                    .as_u64()
+                    >= Some(1)
+            );
             result
         };
         self.read("out").lines().map(parse).collect()
@@ -65,7 +80,11 @@ impl Sweeper {
     fn by_key(&self) -> BTreeMap<String, Value> {
         let mut results = BTreeMap::new();
         for result in self.results() {
-            let key = result["key"].as_str().or(result["key_base64"].as_str()).unwrap().to_owned();
+            let key = result["key"]
+                .as_str()
+                .or(result["key_base64"].as_str())
+                .unwrap()
+                .to_owned();
             assert_eq!(results.insert(key, result), None);
         }
         results
@@ -77,20 +96,36 @@ impl Sweeper {
     fn expect(&self, existing: usize, asked: usize) {
         let mut seen = vec![false; asked];
         for line in self.read("out").lines() {
-            let n: usize = line.split(['"', ':']).nth(5).and_then(|n| n.parse().ok()).expect(line);
+            let n: usize = line
+                .split(['"', ':'])
+                .nth(5)
+                .and_then(|n| n.parse().ok())
+                .expect(line);
             let start = match n < existing {
-                true => format!(r#"{{"key":"key:{n}","status":"found","type":"string","value":"value:{n}","round":"#),
+                true => format!(
+                    r#"{{"key":"key:{n}","status":"found","type":"string","value":"value:{n}","round":"#
+                ),
                 false => format!(r#"{{"key":"key:{n}","status":"missing","round":"#),
             };
             assert!(line.starts_with(&start), "{line}");
-            assert!(!std::mem::replace(&mut seen[n], true), "key:{n} is repeated");
+            assert!(
+                !std::mem::replace(&mut seen[n], true),
+                "key:{n} is repeated"
+            );
         }
         assert_eq!(seen.iter().position(|seen| !seen), None, "a key is lost");
     }
 
     /// Waits until the newest job's progress satisfies `condition`, and returns the job.
     fn wait_for_job(&self, condition: impl Fn(&Value) -> bool) -> Value {
-        wait_for("the job to advance", || self.haulyard("job ls --json").run().ok().json().pop().filter(|job| condition(&job["progress"])))
+        wait_for("the job to advance", || {
+            self.haulyard("job ls --json")
+                .run()
+                .ok()
+                .json()
+                .pop()
+                .filter(|job| condition(&job["progress"]))
+        })
     }
 
     fn wait_until_found(&self, keys: u64) -> Value {
@@ -103,12 +138,20 @@ fn progress(ran: &Ran) -> Value {
 }
 
 fn job_id(ran: &Ran) -> String {
-    ran.json().pop().unwrap()["info"]["id"].as_str().unwrap().into()
+    ran.json().pop().unwrap()["info"]["id"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 /// The sum of one statistic over all rounds.
 fn total(progress: &Value, name: &str) -> u64 {
-    progress["rounds"].as_array().unwrap().iter().map(|round| round[name].as_u64().unwrap()).sum()
+    progress["rounds"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|round| round[name].as_u64().unwrap())
+        .sum()
 }
 
 fn found(key: &str, kind: &str, value: Value) -> Value {

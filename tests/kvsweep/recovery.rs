@@ -41,16 +41,30 @@ fn sentinel_fails_over_in_mid_job() {
     let replica = Redis::replica_of(&primary);
     let sentinel = Redis::sentinel(&primary);
     wait_until("the Sentinel to know the replica", || {
-        format!("{:?}", sentinel.ask::<redis::Value>("SENTINEL replicas main")).contains("\"ok\"")
+        format!(
+            "{:?}",
+            sentinel.ask::<redis::Value>("SENTINEL replicas main")
+        )
+        .contains("\"ok\"")
     });
     // The first Sentinel in the URL is down.
-    let url = format!("redis+sentinel://127.0.0.1:{}/main?sentinel=127.0.0.1:{}", crate::support::free_port(), sentinel.port);
+    let url = format!(
+        "redis+sentinel://127.0.0.1:{}/main?sentinel=127.0.0.1:{}",
+        crate::support::free_port(),
+        sentinel.port
+    );
 
     sweeper.sweep(&url, "--replicas");
     sweeper.expect(20_000, 21_000);
     assert_eq!(primary.calls("mget") + primary.calls("type"), 0);
-    sweeper.command(&sentinel.url(), "").run().fails(2, "is a Sentinel");
-    sweeper.command(&url.replace("main", "other"), "").run().fails(1, "");
+    sweeper
+        .command(&sentinel.url(), "")
+        .run()
+        .fails(2, "is a Sentinel");
+    sweeper
+        .command(&url.replace("main", "other"), "")
+        .run()
+        .fails(1, "");
 
     let before = replica.calls("mget");
     let mut sweep = sweeper.command(&url, "--rate 15000").start();
@@ -87,9 +101,20 @@ fn interrupted_command_resumes_only_with_the_same_keys_and_without_fresh() {
 
     let keys = sweeper.read("keys.txt");
     sweeper.sandbox.write("keys.txt", "key:0");
-    assert_ne!(job_id(&sweeper.command(&redis.url(), "--rate 5000").run().ok()), first);
+    assert_ne!(
+        job_id(&sweeper.command(&redis.url(), "--rate 5000").run().ok()),
+        first
+    );
     sweeper.sandbox.write("keys.txt", keys);
-    assert_ne!(job_id(&sweeper.command(&redis.url(), "--rate 5000 --fresh").run().ok()), first);
+    assert_ne!(
+        job_id(
+            &sweeper
+                .command(&redis.url(), "--rate 5000 --fresh")
+                .run()
+                .ok()
+        ),
+        first
+    );
     sweeper.expect(6000, 6000);
 }
 
@@ -97,7 +122,10 @@ fn interrupted_command_resumes_only_with_the_same_keys_and_without_fresh() {
 fn scan_survives_kill_and_a_restart_of_redis() {
     let (mut redis, sweeper) = (saved("", 20_000), Sweeper::numbered(0));
     redis.run("SET other 1");
-    let mut command = sweeper.haulyard(&format!("sweep {} --match key:* --out out --rate 20000", redis.url()));
+    let mut command = sweeper.haulyard(&format!(
+        "sweep {} --match key:* --out out --rate 20000",
+        redis.url()
+    ));
     let mut sweep = command.start();
     wait_until("the scan to begin", || redis.calls("scan") > 20);
     sweep.kill();
@@ -113,7 +141,12 @@ fn scan_survives_kill_and_a_restart_of_redis() {
 fn command_follows_its_job_through_restarts_of_the_server() {
     let (redis, sweeper) = (saved("", 30_000), Sweeper::numbered(30_500));
     let mut server = sweeper.sandbox.serve(["kvsweep"]);
-    let mut sweep = sweeper.command(&redis.url(), &format!("--rate 15000 --server {}", server.address)).start();
+    let mut sweep = sweeper
+        .command(
+            &redis.url(),
+            &format!("--rate 15000 --server {}", server.address),
+        )
+        .start();
     wait_until("the sweep to begin", || redis.calls("mget") > 30);
     server.restart();
     wait_until("the sweep to go on", || redis.calls("mget") > 70);
@@ -132,8 +165,14 @@ fn chaos_gives_the_outcomes_of_a_calm_run() {
     let (mut redis, sweeper) = (saved(SLOW_LOAD, EXISTING), Sweeper::numbered(ASKED));
     let faults = Faults {
         false_nils: 0.3,
-        resets: Recurring { every: dice.random_range(1500..3000), left: 12 },
-        stalls: Recurring { every: dice.random_range(7000..12_000), left: 2 },
+        resets: Recurring {
+            every: dice.random_range(1500..3000),
+            left: 12,
+        },
+        stalls: Recurring {
+            every: dice.random_range(7000..12_000),
+            left: 2,
+        },
         stall: Duration::from_millis(1200),
         ..Faults::default()
     };
@@ -182,12 +221,21 @@ fn power_cut_loses_no_key() {
 #[ignore = "needs root"]
 fn full_disk_fails_the_job_and_a_retry_finishes_it() {
     let (redis, sweeper, disk) = (saved("", 60_000), Sweeper::numbered(60_000), Disk::tmpfs(8));
-    let (ballast, data) = (disk.path().join("ballast"), format!("--data {}/data", disk.path().display()));
+    let (ballast, data) = (
+        disk.path().join("ballast"),
+        format!("--data {}/data", disk.path().display()),
+    );
     fs::write(&ballast, vec![1; 6 << 20]).unwrap();
     let id = job_id(&sweeper.command(&redis.url(), &data).run().fails(1, ""));
     assert!(!sweeper.sandbox.path("out").exists());
     fs::remove_file(ballast).unwrap();
-    sweeper.haulyard(&format!("job retry {id} {data}")).run().ok();
-    sweeper.haulyard(&format!("sweep --job {id} --out out {data}")).run().ok();
+    sweeper
+        .haulyard(&format!("job retry {id} {data}"))
+        .run()
+        .ok();
+    sweeper
+        .haulyard(&format!("sweep --job {id} --out out {data}"))
+        .run()
+        .ok();
     sweeper.expect(60_000, 60_000);
 }

@@ -11,7 +11,9 @@ use crate::support::{
     redis::{Faults, Redis, RedisProxy},
 };
 
-pub const EVERY_TYPE: [&str; 9] = ["string", "empty", "hash", "list", "set", "zset", "stream", "drained", "absent"];
+pub const EVERY_TYPE: [&str; 9] = [
+    "string", "empty", "hash", "list", "set", "zset", "stream", "drained", "absent",
+];
 
 pub fn set_every_type(redis: &Redis) {
     for command in [
@@ -74,12 +76,18 @@ fn binary_keys_and_values_are_in_base64() {
 
     sweeper.sweep(&redis.url(), "--format tsv");
     let tsv = fs::read(sweeper.sandbox.path("out")).unwrap();
-    assert_eq!(tsv, b"\xff\0k\t\xfe\\r\\n\nhash\t{\"base64\":{\"Zg==\":\"/w==\"}}\n");
+    assert_eq!(
+        tsv,
+        b"\xff\0k\t\xfe\\r\\n\nhash\t{\"base64\":{\"Zg==\":\"/w==\"}}\n"
+    );
 }
 
 #[test]
 fn value_of_100_mb_is_whole_and_one_over_the_limit_fails_alone() {
-    let (redis, sweeper) = (Redis::start(), Sweeper::of(["key:0", "big", "key:1", "hash", "key:2"]));
+    let (redis, sweeper) = (
+        Redis::start(),
+        Sweeper::of(["key:0", "big", "key:1", "hash", "key:2"]),
+    );
     redis.fill(3);
     let letters = "a".repeat(100_000_000);
     let () = redis.connect().set("big", &letters).unwrap();
@@ -87,28 +95,59 @@ fn value_of_100_mb_is_whole_and_one_over_the_limit_fails_alone() {
     // To TSV, whose escaping is the quickest in a debug build.
     sweeper.sweep(&redis.url(), "--format tsv");
     let out = sweeper.read("out");
-    assert!(out.starts_with(&format!("key:0\tvalue:0\nbig\t{letters}\nkey:1\tvalue:1\nkey:2\tvalue:2\nhash\t{{")));
+    assert!(out.starts_with(&format!(
+        "key:0\tvalue:0\nbig\t{letters}\nkey:1\tvalue:1\nkey:2\tvalue:2\nhash\t{{"
+    )));
 
-    sweeper.command(&redis.url(), "--max-value-size 10kB").run().fails(1, "2 of 5 keys failed");
+    sweeper
+        .command(&redis.url(), "--max-value-size 10kB")
+        .run()
+        .fails(1, "2 of 5 keys failed");
     let results = sweeper.by_key();
-    assert_eq!([&results["big"]["reason"], &results["hash"]["reason"]], ["too_large"; 2]);
+    assert_eq!(
+        [&results["big"]["reason"], &results["hash"]["reason"]],
+        ["too_large"; 2]
+    );
     assert_eq!(results["key:1"], found("key:1", "string", json!("value:1")));
 }
 
 #[test]
 fn type_from_a_module_fails_and_is_named() {
     let (redis, sweeper) = (Redis::start(), Sweeper::of(["document"]));
-    let faults = Faults { retyped: Some(("document", "ReJSON-RL")), ..Faults::default() };
+    let faults = Faults {
+        retyped: Some(("document", "ReJSON-RL")),
+        ..Faults::default()
+    };
     let proxy = RedisProxy::start(redis.port, 1, faults);
-    sweeper.command(&proxy.url(), "").run().fails(1, "ReJSON-RL");
+    sweeper
+        .command(&proxy.url(), "")
+        .run()
+        .fails(1, "ReJSON-RL");
     assert_eq!(sweeper.results()[0]["reason"], "unknown_type");
 }
 
 #[test]
 fn times_to_live_come_on_request() {
-    let (redis, sweeper) = (Redis::start(), Sweeper::of(["lasting", "absent", "expiring", "list"]));
-    ["SET lasting 1", "SET expiring 2 EX 1000", "RPUSH list 3", "EXPIRE list 2000"].map(|command| redis.run(command));
-    let proxy = RedisProxy::start(redis.port, 1, Faults { false_nils: 0.3, ..Faults::default() });
+    let (redis, sweeper) = (
+        Redis::start(),
+        Sweeper::of(["lasting", "absent", "expiring", "list"]),
+    );
+    for command in [
+        "SET lasting 1",
+        "SET expiring 2 EX 1000",
+        "RPUSH list 3",
+        "EXPIRE list 2000",
+    ] {
+        redis.run(command);
+    }
+    let proxy = RedisProxy::start(
+        redis.port,
+        1,
+        Faults {
+            false_nils: 0.3,
+            ..Faults::default()
+        },
+    );
     for url in [redis.url(), proxy.url()] {
         sweeper.sweep(&url, "--ttl");
         let results = sweeper.by_key();

@@ -31,7 +31,11 @@ impl Text {
                 out.extend_from_slice(b",\"status\":\"found\",\"type\":\"");
                 out.extend_from_slice(kind.name().as_bytes());
                 let is_text = is_text(record, kind);
-                out.extend_from_slice(if is_text { b"\",\"value\":" } else { b"\",\"value_base64\":" });
+                out.extend_from_slice(if is_text {
+                    b"\",\"value\":"
+                } else {
+                    b"\",\"value_base64\":"
+                });
                 put_structure(out, record, kind, is_text);
             }
             Status::Missing => out.extend_from_slice(b",\"status\":\"missing\""),
@@ -86,7 +90,10 @@ impl Text {
 }
 
 fn name(reason: FailureReason) -> String {
-    reason.as_str_name().trim_start_matches("FAILURE_REASON_").to_ascii_lowercase()
+    reason
+        .as_str_name()
+        .trim_start_matches("FAILURE_REASON_")
+        .to_ascii_lowercase()
 }
 
 /// Whether any byte passes `test`. Blocks of a fixed size let the compiler test many bytes at once.
@@ -102,12 +109,17 @@ fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
 /// Whether it is ASCII that stands in a JSON string as it is.
 #[inline]
 fn is_plain(bytes: &[u8]) -> bool {
-    !any(bytes, |byte| ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'\\'))
+    !any(bytes, |byte| {
+        ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'\\')
+    })
 }
 
 fn is_text(record: &Record, kind: Kind) -> bool {
     let is_utf8 = |bytes: &[u8]| bytes.is_ascii() || str::from_utf8(bytes).is_ok();
-    record.value.is_ascii() || record.elements(kind).all(|element| is_utf8(element.field) && is_utf8(element.value))
+    record.value.is_ascii()
+        || record
+            .elements(kind)
+            .all(|element| is_utf8(element.field) && is_utf8(element.value))
 }
 
 #[inline]
@@ -149,16 +161,30 @@ fn put_escaped(out: &mut Vec<u8>, text: &str) {
 fn put_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
     // Dropping the encoder writes the padding.
-    EncoderWriter::new(&mut *out, &STANDARD).write_all(bytes).expect("memory takes every write");
+    EncoderWriter::new(&mut *out, &STANDARD)
+        .write_all(bytes)
+        .expect("memory takes every write");
     out.push(b'"');
 }
 
 /// Unless `is_text`, every field and value is in base64.
 fn put_structure(out: &mut Vec<u8>, record: &Record, kind: Kind, is_text: bool) {
-    let put = |out: &mut Vec<u8>, bytes: &[u8]| if is_text { put_string(out, bytes) } else { put_base64(out, bytes) };
+    let put = |out: &mut Vec<u8>, bytes: &[u8]| {
+        if is_text {
+            put_string(out, bytes)
+        } else {
+            put_base64(out, bytes)
+        }
+    };
     out.push(if kind == Kind::Hash { b'{' } else { b'[' });
     let mut previous_id = None;
-    for Element { id, field, value, score } in record.elements(kind) {
+    for Element {
+        id,
+        field,
+        value,
+        score,
+    } in record.elements(kind)
+    {
         let separator: &[u8] = match previous_id {
             None => b"",
             Some(previous) if previous != id => b"]},",
@@ -238,21 +264,31 @@ mod tests {
 
     /// Mostly plain bytes, so that one odd byte lands at every place in a block.
     fn bytes() -> impl Strategy<Value = Vec<u8>> {
-        let odd = prop_oneof![proptest::sample::select(&b"\t\n\r\\\"\0\x7f\xff"[..]), proptest::num::u8::ANY];
-        prop_oneof![vec(prop_oneof![30 => b'a'..b'z', 1 => odd], 0..70), ".*".prop_map(String::into_bytes)]
+        let odd = prop_oneof![
+            proptest::sample::select(&b"\t\n\r\\\"\0\x7f\xff"[..]),
+            proptest::num::u8::ANY
+        ];
+        prop_oneof![
+            vec(prop_oneof![30 => b'a'..=b'z', 1 => odd], 0..70),
+            ".*".prop_map(String::into_bytes)
+        ]
     }
 
     fn member(line: &Value, name: &str) -> Vec<u8> {
         match line[name].as_str() {
             Some(text) => text.into(),
-            None => STANDARD.decode(line[format!("{name}_base64")].as_str().unwrap()).unwrap(),
+            None => STANDARD
+                .decode(line[format!("{name}_base64")].as_str().unwrap())
+                .unwrap(),
         }
     }
 
     fn unescape(cell: &[u8]) -> Vec<u8> {
         let mut cell = cell.iter().copied();
         let next = || match cell.next()? {
-            b'\\' => cell.next().map(|letter| b"\t\n\r\\"[b"tnr\\".iter().position(|known| *known == letter).unwrap()]),
+            b'\\' => cell.next().map(|letter| {
+                b"\t\n\r\\"[b"tnr\\".iter().position(|known| *known == letter).unwrap()]
+            }),
             byte => Some(byte),
         };
         std::iter::from_fn(next).collect()

@@ -22,7 +22,11 @@ pub fn results(record: Record<'_>) -> impl Iterator<Item = KeyResult> + Send {
         _ => (&[][..], None),
     };
     let mut string = Pieces::of(string);
-    let mut elements = structure.into_iter().flatten().flat_map(element_pieces).peekable();
+    let mut elements = structure
+        .into_iter()
+        .flatten()
+        .flat_map(element_pieces)
+        .peekable();
     let mut continues = true;
     iter::from_fn(move || {
         if !continues {
@@ -37,13 +41,22 @@ pub fn results(record: Record<'_>) -> impl Iterator<Item = KeyResult> + Send {
             result.elements.push(element);
         }
         continues = !string.rest.is_empty() || elements.peek().is_some();
-        Some(KeyResult { continues, ..result })
+        Some(KeyResult {
+            continues,
+            ..result
+        })
     })
 }
 
 fn heading(record: &Record) -> KeyResult {
     let (key, key_bytes) = to_fields(record.key);
-    let mut result = KeyResult { key, key_bytes, ttl_ms: record.ttl_ms, round: record.round, ..KeyResult::default() };
+    let mut result = KeyResult {
+        key,
+        key_bytes,
+        ttl_ms: record.ttl_ms,
+        round: record.round,
+        ..KeyResult::default()
+    };
     match record.status {
         Status::Found(kind) => {
             result.set_status(KeyStatus::Found);
@@ -61,14 +74,24 @@ fn heading(record: &Record) -> KeyResult {
 
 fn element_pieces(element: record::Element<'_>) -> impl Iterator<Item = Element> {
     let (mut fields, mut values) = (Pieces::of(element.field), Pieces::of(element.value));
-    let score = str::from_utf8(element.score).ok().and_then(|score| score.parse().ok());
+    let score = str::from_utf8(element.score)
+        .ok()
+        .and_then(|score| score.parse().ok());
     let mut continues = true;
     iter::from_fn(move || {
         continues.then(|| {
             let ((field, field_bytes), (value, value_bytes)) = (fields.take(), values.take());
             continues = !fields.rest.is_empty() || !values.rest.is_empty();
             let id = String::from_utf8_lossy(element.id).into();
-            Element { field, field_bytes, value, value_bytes, score, id, continues }
+            Element {
+                field,
+                field_bytes,
+                value,
+                value_bytes,
+                score,
+                id,
+                continues,
+            }
         })
     })
 }
@@ -82,13 +105,19 @@ struct Pieces<'a> {
 
 impl<'a> Pieces<'a> {
     fn of(whole: &'a [u8]) -> Self {
-        Self { rest: whole, text: str::from_utf8(whole).ok() }
+        Self {
+            rest: whole,
+            text: str::from_utf8(whole).ok(),
+        }
     }
 
     fn take(&mut self) -> (String, Bytes) {
         let Some(text) = self.text else {
             let piece = self.rest.split_off(..PIECE.min(self.rest.len()));
-            return (String::new(), Bytes::copy_from_slice(piece.unwrap_or_default()));
+            return (
+                String::new(),
+                Bytes::copy_from_slice(piece.unwrap_or_default()),
+            );
         };
         let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE));
         (self.rest, self.text) = (rest.as_bytes(), Some(rest));

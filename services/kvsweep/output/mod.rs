@@ -32,7 +32,9 @@ use crate::{
     jobs::JobId,
     proto::{
         common::v1::JobState,
-        kvsweep::v1::{Lines, Phase, ReadResultsRequest, ReadResultsResponse as Response, ResultFormat},
+        kvsweep::v1::{
+            Lines, Phase, ReadResultsRequest, ReadResultsResponse as Response, ResultFormat,
+        },
     },
 };
 
@@ -53,9 +55,18 @@ impl Position {
     fn parse(text: &str) -> Result<Self, Fault> {
         let numbers: Result<Vec<u64>, _> = text.split('-').map(str::parse).collect();
         match numbers.as_deref() {
-            _ if text.is_empty() => Ok(Self { results: START, failed: None }),
-            Ok(&[results @ START..=u64::MAX]) => Ok(Self { results, failed: None }),
-            Ok(&[results @ START..=u64::MAX, pile, offset @ START..=u64::MAX]) => Ok(Self { results, failed: Some((pile, offset)) }),
+            _ if text.is_empty() => Ok(Self {
+                results: START,
+                failed: None,
+            }),
+            Ok(&[results @ START..=u64::MAX]) => Ok(Self {
+                results,
+                failed: None,
+            }),
+            Ok(&[results @ START..=u64::MAX, pile, offset @ START..=u64::MAX]) => Ok(Self {
+                results,
+                failed: Some((pile, offset)),
+            }),
             _ => Err(bad_position()),
         }
     }
@@ -64,7 +75,8 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.results)?;
-        self.failed.map_or(Ok(()), |(pile, offset)| write!(f, "-{pile}-{offset}"))
+        self.failed
+            .map_or(Ok(()), |(pile, offset)| write!(f, "-{pile}-{offset}"))
     }
 }
 
@@ -83,12 +95,25 @@ enum Page {
 
 impl Reader {
     fn open(dir: &Path, request: &ReadResultsRequest) -> Result<Self, Fault> {
-        let format = ResultFormat::try_from(request.format).map_err(|_| Fault::bad_request("the format is not one that this server knows"))?;
+        let format = ResultFormat::try_from(request.format)
+            .map_err(|_| Fault::bad_request("the format is not one that this server knows"))?;
         let results = Frames::open(&dir.join(RESULTS)).map_err(|fault| match fault.reason {
-            Reason::FileNotFound => Fault::new(Reason::JobState, format!("the results of job {} were delivered and discarded; sweep again", request.id)),
+            Reason::FileNotFound => Fault::new(
+                Reason::JobState,
+                format!(
+                    "the results of job {} were delivered and discarded; sweep again",
+                    request.id
+                ),
+            ),
             _ => fault,
         })?;
-        Ok(Self { dir: dir.into(), results, position: Position::parse(&request.position)?, round: request.round, format })
+        Ok(Self {
+            dir: dir.into(),
+            results,
+            position: Position::parse(&request.position)?,
+            round: request.round,
+            format,
+        })
     }
 
     /// The next results that `saved` covers, if there are any.
@@ -118,13 +143,21 @@ impl Reader {
             ResultFormat::Jsonl => Text::add_json,
             ResultFormat::Tsv => Text::add_tsv,
         };
-        let mut text = Text { output: Vec::with_capacity(records.len() + PAGE), ..Text::default() };
+        let mut text = Text {
+            output: Vec::with_capacity(records.len() + PAGE),
+            ..Text::default()
+        };
         of_round(&records, self.round).for_each(|record| add(&mut text, &record));
         Ok(Some(Page::Text(text)))
     }
 }
 
-fn read_page(file: &Frames, mut offset: u64, end: u64, records: &mut Vec<u8>) -> Result<u64, Fault> {
+fn read_page(
+    file: &Frames,
+    mut offset: u64,
+    end: u64,
+    records: &mut Vec<u8>,
+) -> Result<u64, Fault> {
     records.reserve(PAGE + PAGE / 2);
     while offset < end && records.len() < PAGE {
         offset = file.read(offset, end, records)?;
@@ -138,10 +171,16 @@ fn of_round(records: &[u8], round: u32) -> impl Iterator<Item = Record<'_>> {
 
 impl Page {
     /// At least one message. The last carries `position`.
-    fn responses(&mut self, round: u32, position: Position) -> Box<dyn Iterator<Item = Response> + Send + '_> {
+    fn responses(
+        &mut self,
+        round: u32,
+        position: Position,
+    ) -> Box<dyn Iterator<Item = Response> + Send + '_> {
         let mut fill: Box<dyn FnMut(&mut Response) -> bool + Send> = match self {
             Self::Records(records) => {
-                let mut results = of_round(records, round).flat_map(messages::results).peekable();
+                let mut results = of_round(records, round)
+                    .flat_map(messages::results)
+                    .peekable();
                 Box::new(move |response| {
                     let mut size = 0;
                     while let Some(result) = results.next_if(|_| size < MESSAGE / 2) {
@@ -152,7 +191,11 @@ impl Page {
                 })
             }
             Self::Text(text) => {
-                let Text { output, missing, failed } = std::mem::take(text);
+                let Text {
+                    output,
+                    missing,
+                    failed,
+                } = std::mem::take(text);
                 let mut texts = [output, missing, failed].map(Bytes::from);
                 Box::new(move |response| {
                     let mut room = MESSAGE;
@@ -161,7 +204,11 @@ impl Page {
                         room -= piece.len();
                         piece
                     });
-                    response.lines = Some(Lines { output, missing, failed });
+                    response.lines = Some(Lines {
+                        output,
+                        missing,
+                        failed,
+                    });
                     texts.iter().all(Bytes::is_empty)
                 })
             }
@@ -179,7 +226,10 @@ impl Page {
 }
 
 impl Service {
-    pub(super) async fn results(&self, request: ReadResultsRequest) -> Result<impl Stream<Item = Result<Response, Fault>> + Send + use<>, Fault> {
+    pub(super) async fn results(
+        &self,
+        request: ReadResultsRequest,
+    ) -> Result<impl Stream<Item = Result<Response, Fault>> + Send + use<>, Fault> {
         let (service, id) = (self.clone(), JobId::parse(&request.id)?);
         self.jobs.get(&id).await?;
         let dir = self.jobs.dir(&id);
@@ -233,5 +283,7 @@ impl Service {
 }
 
 fn bad_position() -> Fault {
-    Fault::bad_request("the position is not one that this job gave; leave it out to read from the start")
+    Fault::bad_request(
+        "the position is not one that this job gave; leave it out to read from the start",
+    )
 }

@@ -6,7 +6,16 @@ use percent_encoding::percent_decode_str;
 
 use crate::base::{Fault, Reason, Secret, remote::Remote};
 
-pub const SCHEMES: &[&str] = &["redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+unix", "unix", "valkey", "valkeys"];
+pub const SCHEMES: &[&str] = &[
+    "redis",
+    "rediss",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+unix",
+    "unix",
+    "valkey",
+    "valkeys",
+];
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 
@@ -20,13 +29,18 @@ impl Endpoint {
     /// Reads `HOST:PORT` as Redis writes it, where an IPv6 address may have no brackets.
     pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
-        Some(Self::Tcp(host.trim_matches(['[', ']']).into(), port.parse().ok()?))
+        Some(Self::Tcp(
+            host.trim_matches(['[', ']']).into(),
+            port.parse().ok()?,
+        ))
     }
 
     /// A node that does not know its own address gives none: it is on the host that said so.
-    pub fn as_told_by(self, teller: &Self) -> Self {
+    pub fn told_by(self, teller: &Self) -> Self {
         match (self, teller) {
-            (Self::Tcp(host, port), Self::Tcp(known, _)) if matches!(&*host, "" | "?") => Self::Tcp(known.clone(), port),
+            (Self::Tcp(host, port), Self::Tcp(known, _)) if matches!(&*host, "" | "?") => {
+                Self::Tcp(known.clone(), port)
+            }
             (Self::Tcp(host, _), Self::Unix(_)) if host.is_empty() => teller.clone(),
             (endpoint, _) => endpoint,
         }
@@ -58,7 +72,8 @@ pub struct Address {
 pub fn parse_url(text: &str) -> Result<Remote, Fault> {
     let mut remote = Remote::parse(text, SCHEMES)?;
     let pairs = remote.url.query_pairs().into_owned();
-    let (passwords, rest): (Vec<_>, Vec<_>) = pairs.partition(|(name, _)| matches!(&**name, "password" | "pass"));
+    let (passwords, rest): (Vec<_>, Vec<_>) =
+        pairs.partition(|(name, _)| matches!(&**name, "password" | "pass"));
     if let Some((_, password)) = passwords.into_iter().next() {
         remote.url.set_query(None);
         if !rest.is_empty() {
@@ -73,14 +88,21 @@ pub fn parse_url(text: &str) -> Result<Remote, Fault> {
 /// Takes a missing password from netrc, but only for a user that the URL names: an entry is for whatever
 /// runs on its host, which need not be this Redis.
 pub fn with_netrc(remote: Remote) -> Result<Remote, Fault> {
-    if remote.user().is_some() { remote.or_netrc() } else { Ok(remote) }
+    if remote.user().is_some() {
+        remote.or_netrc()
+    } else {
+        Ok(remote)
+    }
 }
 
 impl Address {
     /// No error quotes the URL, since a misplaced password could be any part of it.
     pub fn of(remote: &Remote) -> Result<Self, Fault> {
         let bad = |why: &str| Fault::new(Reason::BadUrl, format!("the URL {why}"));
-        let number = |text: &str| text.parse().map_err(|_| bad("must give the database as a number, as in redis://host/0"));
+        let number = |text: &str| {
+            text.parse()
+                .map_err(|_| bad("must give the database as a number, as in redis://host/0"))
+        };
         let (url, scheme) = (&remote.url, remote.url.scheme());
         let mut address = Self {
             endpoints: Vec::new(),
@@ -92,9 +114,13 @@ impl Address {
 
         if scheme.ends_with("unix") {
             if !remote.host().is_empty() || url.path().len() < 2 {
-                return Err(bad("must give the socket's whole path, as in redis+unix:///run/redis.sock"));
+                return Err(bad(
+                    "must give the socket's whole path, as in redis+unix:///run/redis.sock",
+                ));
             }
-            address.endpoints.push(Endpoint::Unix(OsString::from_vec(remote.path()).into()));
+            address
+                .endpoints
+                .push(Endpoint::Unix(OsString::from_vec(remote.path()).into()));
         } else {
             if remote.host().is_empty() {
                 return Err(bad("names no host, as redis://127.0.0.1:6379 does"));
@@ -104,7 +130,9 @@ impl Address {
                 let name;
                 (name, path) = path.split_once('/').unwrap_or((path, ""));
                 if name.is_empty() {
-                    return Err(bad("must name the primary, as in redis+sentinel://host:26379/mymaster"));
+                    return Err(bad(
+                        "must name the primary, as in redis+sentinel://host:26379/mymaster",
+                    ));
                 }
                 address.monitored = Some(percent_decode_str(name).decode_utf8_lossy().into());
                 port = SENTINEL_PORT;
@@ -112,7 +140,10 @@ impl Address {
             if !path.is_empty() {
                 address.database = number(path)?;
             }
-            address.endpoints.push(Endpoint::Tcp(remote.host().into(), url.port().unwrap_or(port)));
+            address.endpoints.push(Endpoint::Tcp(
+                remote.host().into(),
+                url.port().unwrap_or(port),
+            ));
         }
 
         for (name, value) in url.query_pairs() {
@@ -121,9 +152,15 @@ impl Address {
                 "user" | "username" => address.user = Some(value.into()),
                 "sentinel" if address.monitored.is_some() => {
                     let endpoint = Endpoint::parse(&value);
-                    address.endpoints.push(endpoint.ok_or_else(|| bad("must give each further Sentinel as sentinel=HOST:PORT"))?);
+                    address.endpoints.push(endpoint.ok_or_else(|| {
+                        bad("must give each further Sentinel as sentinel=HOST:PORT")
+                    })?);
                 }
-                _ => return Err(bad("has an unknown setting after ?; known are db, user, password and, for Sentinel, sentinel")),
+                _ => {
+                    return Err(bad(
+                        "has an unknown setting after ?; known are db, user, password and, for Sentinel, sentinel",
+                    ));
+                }
             }
         }
         Ok(address)
@@ -137,8 +174,14 @@ mod tests {
     fn summary(text: &str) -> String {
         let address = Address::of(&parse_url(text).unwrap()).unwrap();
         let endpoints = Vec::from_iter(address.endpoints.iter().map(Endpoint::to_string)).join(",");
-        let (name, user) = (address.monitored.unwrap_or_default(), address.user.unwrap_or_default());
-        format!("{endpoints} {name} {} {user} {}", address.tls, address.database)
+        let (name, user) = (
+            address.monitored.unwrap_or_default(),
+            address.user.unwrap_or_default(),
+        );
+        format!(
+            "{endpoints} {name} {} {user} {}",
+            address.tls, address.database
+        )
     }
 
     #[test]
@@ -146,17 +189,30 @@ mod tests {
         assert_eq!(summary("redis://h"), "h:6379  false  0");
         assert_eq!(summary("rediss://me:pw@[::1]:7/3"), "[::1]:7  true me 3");
         assert_eq!(summary("unix:///a%20b?db=2&user=me"), "/a b  false me 2");
-        assert_eq!(summary("redis+sentinel://a/main/1?sentinel=b:5"), "a:26379,b:5 main false  1");
+        assert_eq!(
+            summary("redis+sentinel://a/main/1?sentinel=b:5"),
+            "a:26379,b:5 main false  1"
+        );
     }
 
     #[test]
     fn password_never_stays_in_the_url_or_an_error() {
-        for text in ["redis://h?password=MARK", "unix:///s?db=1&pass=MARK", "redis://:MARK@h?pass=MARK"] {
+        for text in [
+            "redis://h?password=MARK",
+            "unix:///s?db=1&pass=MARK",
+            "redis://:MARK@h?pass=MARK",
+        ] {
             let remote = parse_url(text).unwrap();
             assert!(!remote.url.as_str().contains("MARK"));
             assert_eq!(remote.password, Secret::new("MARK"));
         }
-        for text in ["redis://h/MARK", "redis://h?auth=MARK", "redis://h?MARK", "redis+sentinel://:MARK@h", "unix://MARK"] {
+        for text in [
+            "redis://h/MARK",
+            "redis://h?auth=MARK",
+            "redis://h?MARK",
+            "redis+sentinel://:MARK@h",
+            "unix://MARK",
+        ] {
             let fault = parse_url(text).unwrap_err();
             assert_eq!(fault.reason, Reason::BadUrl);
             assert!(!fault.message.contains("MARK"));

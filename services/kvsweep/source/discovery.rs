@@ -4,11 +4,7 @@ use std::{collections::HashMap, ops::RangeInclusive};
 
 use redis::{Value, cmd, from_redis_value_ref};
 
-use super::{
-    NodeId, SLOTS, Shard, Source,
-    address::Endpoint,
-    greeting::broken,
-};
+use super::{NodeId, SLOTS, Shard, Source, address::Endpoint, greeting::broken};
 use crate::base::{Fault, Reason};
 
 /// A primary, then its replicas.
@@ -49,12 +45,19 @@ impl Source {
             return Err(fault.clone());
         }
         if !self.is_cluster() {
-            return Ok(vec![Shard { node: Some(self.main), slots: String::new() }]);
+            return Ok(vec![Shard {
+                node: Some(self.main),
+                slots: String::new(),
+            }]);
         }
         let (mut shards, mut first) = (Vec::<Shard>::new(), 0);
         for stretch in self.owners.chunk_by(PartialEq::eq) {
             let (node, last) = (stretch[0], first + stretch.len() - 1);
-            let slots = if first == last { first.to_string() } else { format!("{first}-{last}") };
+            let slots = if first == last {
+                first.to_string()
+            } else {
+                format!("{first}-{last}")
+            };
             match shards.iter_mut().find(|shard| shard.node == node) {
                 Some(shard) => shard.slots += &format!(", {slots}"),
                 None => shards.push(Shard { node, slots }),
@@ -66,7 +69,12 @@ impl Source {
 
     async fn map_slots(&mut self) -> Result<(), Fault> {
         let mut candidates = Vec::from_iter(0..self.nodes.len());
-        candidates.sort_by_key(|&id| (self.nodes[id].session.is_none(), self.nodes[id].trouble.is_some()));
+        candidates.sort_by_key(|&id| {
+            (
+                self.nodes[id].session.is_none(),
+                self.nodes[id].trouble.is_some(),
+            )
+        });
         let mut failure = None;
         for id in candidates {
             let reply = match self.query(id, cmd("CLUSTER").arg("SLOTS")).await {
@@ -106,10 +114,15 @@ impl Source {
     /// The primary, unless replicas are wanted and one is synced. All are remembered, as nodes to ask
     /// for the slots should the others fail.
     async fn choose(&mut self, copies: Copies) -> NodeId {
-        let ids: Vec<_> = copies.into_iter().map(|endpoint| self.node_at(endpoint)).collect();
+        let ids: Vec<_> = copies
+            .into_iter()
+            .map(|endpoint| self.node_at(endpoint))
+            .collect();
         let replicas = if self.replicas { &ids[1..] } else { &[] };
         for &id in replicas {
-            let Ok(session) = self.session(id).await else { continue };
+            let Ok(session) = self.session(id).await else {
+                continue;
+            };
             match session.doubt().await {
                 Ok(None) => return id,
                 Ok(Some(_)) => {}
@@ -124,7 +137,7 @@ impl Source {
         for _ in 0..self.address.endpoints.len() {
             match self.ask_sentinel(&self.address.endpoints[0], name).await {
                 Ok(copies) => return Ok(copies),
-                Err(fault) => drop(failure.get_or_insert(fault)),
+                Err(fault) => failure = failure.or(Some(fault)),
             }
             // The one that answers is asked first next time.
             self.address.endpoints.rotate_left(1);
@@ -135,19 +148,30 @@ impl Source {
     async fn ask_sentinel(&self, sentinel: &Endpoint, name: &str) -> Result<Copies, Fault> {
         let mut link = self.greeter.open_sentinel(sentinel).await?;
         let mut ask = async |question: &str| {
-            link.query(cmd("SENTINEL").arg(question).arg(name)).await.map_err(|why| broken(sentinel, &why))
+            link.query(cmd("SENTINEL").arg(question).arg(name))
+                .await
+                .map_err(|why| broken(sentinel, &why))
         };
         let reply = ask("get-master-addr-by-name").await?;
         if reply == Value::Nil {
             let message = format!("the Sentinel at {sentinel} knows no primary called {name:?}");
             return Err(Fault::new(Reason::RemoteNotFound, message));
         }
-        let (host, port) = from_redis_value_ref(&reply).map_err(|_| self.greeter.refusal(sentinel, "SENTINEL", &reply))?;
+        let (host, port) = from_redis_value_ref(&reply)
+            .map_err(|_| self.greeter.refusal(sentinel, "SENTINEL", &reply))?;
         let mut copies = vec![Endpoint::Tcp(host, port)];
         if self.replicas {
-            let replicas: Vec<HashMap<String, String>> = from_redis_value_ref(&ask("replicas").await?).unwrap_or_default();
-            let up = replicas.iter().filter(|replica| replica.get("flags").is_some_and(|flags| flags == "slave"));
-            copies.extend(up.filter_map(|replica| Some(Endpoint::Tcp(replica.get("ip")?.clone(), replica.get("port")?.parse().ok()?))));
+            let replicas: Vec<HashMap<String, String>> =
+                from_redis_value_ref(&ask("replicas").await?).unwrap_or_default();
+            let up = replicas
+                .iter()
+                .filter(|replica| replica.get("flags").is_some_and(|flags| flags == "slave"));
+            copies.extend(up.filter_map(|replica| {
+                Some(Endpoint::Tcp(
+                    replica.get("ip")?.clone(),
+                    replica.get("port")?.parse().ok()?,
+                ))
+            }));
         }
         Ok(copies)
     }
@@ -155,15 +179,27 @@ impl Source {
 
 /// Each range is its first slot, its last, and then for each copy a host, a port and more.
 fn parse_slots(reply: &Value, teller: &Endpoint) -> Option<Vec<(RangeInclusive<usize>, Copies)>> {
-    let Value::Array(ranges) = reply else { return None };
+    let Value::Array(ranges) = reply else {
+        return None;
+    };
     let endpoint = |copy: &Value| {
-        let [host, port, ..] = copy.as_sequence()? else { return None };
+        let [host, port, ..] = copy.as_sequence()? else {
+            return None;
+        };
         let host: Option<String> = from_redis_value_ref(host).ok()?;
-        Some(Endpoint::Tcp(host.unwrap_or_default(), from_redis_value_ref(port).ok()?).as_told_by(teller))
+        Some(
+            Endpoint::Tcp(host.unwrap_or_default(), from_redis_value_ref(port).ok()?)
+                .told_by(teller),
+        )
     };
     let range = |range: &Value| {
-        let [first, last, copies @ ..] = range.as_sequence()? else { return None };
-        let (first, last): (usize, usize) = (from_redis_value_ref(first).ok()?, from_redis_value_ref(last).ok()?);
+        let [first, last, copies @ ..] = range.as_sequence()? else {
+            return None;
+        };
+        let (first, last): (usize, usize) = (
+            from_redis_value_ref(first).ok()?,
+            from_redis_value_ref(last).ok()?,
+        );
         let copies: Copies = copies.iter().map(endpoint).collect::<Option<_>>()?;
         (first <= last && last < SLOTS && !copies.is_empty()).then_some((first..=last, copies))
     };

@@ -37,18 +37,26 @@ impl Check {
 
     /// Why the node that gave this reply cannot be believed, if it cannot.
     pub fn doubt(self, reply: &Value) -> Option<&'static str> {
-        let Some(facts) = self.facts(reply) else { return Some("does not say whether it is a primary") };
+        let Some(facts) = self.facts(reply) else {
+            return Some("does not say whether it is a primary");
+        };
         match facts("role").as_deref() {
             _ if facts("loading").as_deref() == Some("1") => Some("is loading its data"),
-            Some("slave" | "replica") if self == Self::Hello => Some("is a replica, and this user may not run INFO to see whether it is synced"),
-            Some("slave" | "replica") if facts("master_link_status").as_deref() != Some("up") => Some("is a replica that has not synced"),
+            Some("slave" | "replica") if self == Self::Hello => {
+                Some("is a replica, and this user may not run INFO to see whether it is synced")
+            }
+            Some("slave" | "replica") if facts("master_link_status").as_deref() != Some("up") => {
+                Some("is a replica that has not synced")
+            }
             _ => None,
         }
     }
 
     fn facts(self, reply: &Value) -> Option<impl Fn(&str) -> Option<String> + use<>> {
         let facts: HashMap<String, Value> = match (self, reply) {
-            (Self::Info, Value::BulkString(text)) => HashMap::clone(&InfoDict::new(&String::from_utf8_lossy(text))),
+            (Self::Info, Value::BulkString(text)) => {
+                HashMap::clone(&InfoDict::new(&String::from_utf8_lossy(text)))
+            }
             (Self::Hello, Value::Array(_)) => from_redis_value_ref(reply).ok()?,
             _ => return None,
         };
@@ -68,7 +76,9 @@ pub struct Session {
 impl Session {
     /// Why its nils and its scans cannot be believed now, if they cannot.
     pub async fn doubt(&mut self) -> Result<Option<&'static str>, Broken> {
-        let Some(check) = self.check else { return Ok(None) };
+        let Some(check) = self.check else {
+            return Ok(None);
+        };
         Ok(check.doubt(&self.link.query(&check.command()).await?))
     }
 }
@@ -94,12 +104,34 @@ pub struct Greeter {
 }
 
 impl Greeter {
-    pub fn new(dialer: Dialer, address: &Address, password: Option<Secret>, patience: Duration, replicas: bool) -> Result<Self, Fault> {
-        let tls = address.tls.then(|| dialer.tls()).transpose()?.map(|config| Arc::new(config).into());
-        Ok(Self { dialer, tls, user: address.user.clone(), password, database: address.database, patience, replicas })
+    pub fn new(
+        dialer: Dialer,
+        address: &Address,
+        password: Option<Secret>,
+        patience: Duration,
+        replicas: bool,
+    ) -> Result<Self, Fault> {
+        let tls = address
+            .tls
+            .then(|| dialer.tls())
+            .transpose()?
+            .map(|config| Arc::new(config).into());
+        Ok(Self {
+            dialer,
+            tls,
+            user: address.user.clone(),
+            password,
+            database: address.database,
+            patience,
+            replicas,
+        })
     }
 
-    pub async fn open(&self, endpoint: &Endpoint, hang_ups: &mut HangUps) -> Result<Session, Fault> {
+    pub async fn open(
+        &self,
+        endpoint: &Endpoint,
+        hang_ups: &mut HangUps,
+    ) -> Result<Session, Fault> {
         loop {
             match self.greet(endpoint, hang_ups).await {
                 Ok(session) => return Ok(session),
@@ -112,7 +144,10 @@ impl Greeter {
     /// A Sentinel gets the login only if it asks for one.
     pub async fn open_sentinel(&self, endpoint: &Endpoint) -> Result<Link, Fault> {
         let mut link = self.connect(endpoint).await?;
-        let reply = link.query(&cmd("PING")).await.map_err(|why| broken(endpoint, &why))?;
+        let reply = link
+            .query(&cmd("PING"))
+            .await
+            .map_err(|why| broken(endpoint, &why))?;
         if error_code(&reply) == Some("NOAUTH") {
             self.log_in(&mut link, endpoint).await?;
             self.ping(&mut link, endpoint).await?;
@@ -123,17 +158,30 @@ impl Greeter {
     /// Text from Redis, fit for a message.
     pub fn quote(&self, reply: &[u8]) -> String {
         let reply = text::printable(reply);
-        let mut reply = self.password.as_ref().map_or(reply.clone(), |password| password.scrub(&reply));
+        let mut reply = self
+            .password
+            .as_ref()
+            .map_or(reply.clone(), |password| password.scrub(&reply));
         reply.truncate(reply.floor_char_boundary(LONGEST_QUOTE));
         reply
     }
 
     /// The fault for a reply that should have been something else.
     pub fn refusal(&self, endpoint: &Endpoint, command: &str, reply: &Value) -> Fault {
-        let Value::ServerError(error) = reply else { return broken(endpoint, &Broken::Garbled) };
-        let said = self.quote(format!("{} {}", error.code(), error.details().unwrap_or_default()).as_bytes());
-        let reason = if is_passing(error.code()) { Reason::RemoteUnreachable } else { Reason::RemoteError };
-        Fault::new(reason, format!("Redis at {endpoint} refused {command}: {said}"))
+        let Value::ServerError(error) = reply else {
+            return broken(endpoint, &Broken::Garbled);
+        };
+        let said = self
+            .quote(format!("{} {}", error.code(), error.details().unwrap_or_default()).as_bytes());
+        let reason = if is_passing(error.code()) {
+            Reason::RemoteUnreachable
+        } else {
+            Reason::RemoteError
+        };
+        Fault::new(
+            reason,
+            format!("Redis at {endpoint} refused {command}: {said}"),
+        )
     }
 
     async fn greet(&self, endpoint: &Endpoint, hang_ups: &mut HangUps) -> Result<Session, Stumble> {
@@ -144,7 +192,9 @@ impl Greeter {
                 return Ok(Value::Nil);
             }
             match (link.query(command).await, count) {
-                (Ok(reply), _) if error_code(&reply).is_some_and(is_passing) => Err(Stumble::Fault(self.refusal(endpoint, name, &reply))),
+                (Ok(reply), _) if error_code(&reply).is_some_and(is_passing) => {
+                    Err(Stumble::Fault(self.refusal(endpoint, name, &reply)))
+                }
                 (Ok(reply), count) => {
                     *count = None;
                     Ok(reply)
@@ -164,11 +214,21 @@ impl Greeter {
             facts = check.facts(&optional("HELLO", &check.command()).await?);
         }
         let Some(facts) = facts else {
-            return Ok(Session { link, check: None, is_cluster: false, run_id: None });
+            return Ok(Session {
+                link,
+                check: None,
+                is_cluster: false,
+                run_id: None,
+            });
         };
-        let mode = ["redis_mode", "server_mode", "mode"].into_iter().find_map(&facts).unwrap_or_default();
+        let mode = ["redis_mode", "server_mode", "mode"]
+            .into_iter()
+            .find_map(&facts)
+            .unwrap_or_default();
         if mode == "sentinel" {
-            let message = format!("{endpoint} is a Sentinel; name its primary, as in redis+sentinel://{endpoint}/mymaster");
+            let message = format!(
+                "{endpoint} is a Sentinel; name its primary, as in redis+sentinel://{endpoint}/mymaster"
+            );
             return Err(Stumble::Fault(Fault::new(Reason::BadUrl, message)));
         }
         // Where Redis has it, reading then leaves the order of eviction as it was.
@@ -177,8 +237,15 @@ impl Greeter {
             optional("READONLY", &cmd("READONLY")).await?;
         }
         // A proxy may answer INFO, but not for a section.
-        let check = check.facts(&optional("the check", &check.command()).await?).map(|_| check);
-        Ok(Session { link, check, is_cluster: mode == "cluster", run_id: facts("run_id") })
+        let check = check
+            .facts(&optional("the check", &check.command()).await?)
+            .map(|_| check);
+        Ok(Session {
+            link,
+            check,
+            is_cluster: mode == "cluster",
+            run_id: facts("run_id"),
+        })
     }
 
     /// The steps that must succeed.
@@ -187,7 +254,10 @@ impl Greeter {
         self.log_in(&mut link, endpoint).await?;
         self.ping(&mut link, endpoint).await?;
         if self.database != 0 {
-            let reply = link.query(cmd("SELECT").arg(self.database)).await.map_err(|why| broken(endpoint, &why))?;
+            let reply = link
+                .query(cmd("SELECT").arg(self.database))
+                .await
+                .map_err(|why| broken(endpoint, &why))?;
             if reply != Value::Okay {
                 return Err(self.refusal(endpoint, &format!("database {}", self.database), &reply));
             }
@@ -201,14 +271,18 @@ impl Greeter {
             (Endpoint::Tcp(host, port), None) => Box::new(self.dialer.connect(host, *port).await?),
             (Endpoint::Tcp(host, port), Some(tls)) => {
                 let refused = |error: &dyn std::error::Error| {
-                    let message = format!("TLS with {endpoint} failed: {error}; if its certificate is from a private authority, give --ca-file");
+                    let message = format!(
+                        "TLS with {endpoint} failed: {error}; if its certificate is from a private authority, give --ca-file"
+                    );
                     Fault::new(Reason::RemoteTls, message)
                 };
                 let name = ServerName::try_from(host.clone()).map_err(|error| refused(&error))?;
                 let handshake = tls.connect(name, self.dialer.connect(host, *port).await?);
                 match tokio::time::timeout(self.patience, handshake).await {
                     Ok(Ok(stream)) => Box::new(stream),
-                    Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => return Err(refused(&error)),
+                    Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                        return Err(refused(&error));
+                    }
                     Ok(Err(error)) => return Err(broken(endpoint, &Broken::Io(error))),
                     Err(_) => return Err(broken(endpoint, &Broken::Silent(self.patience))),
                 }
@@ -222,25 +296,45 @@ impl Greeter {
             return Ok(());
         }
         // Servers before Redis 6, and proxies, know no user names.
-        let user = self.user.as_deref().filter(|user| *user != "default" || self.password.is_none());
+        let user = self
+            .user
+            .as_deref()
+            .filter(|user| *user != "default" || self.password.is_none());
         let password = self.password.as_ref().map_or("", Secret::expose);
-        let reply = link.query(cmd("AUTH").arg(user).arg(password)).await.map_err(|why| broken(endpoint, &why))?;
+        let reply = link
+            .query(cmd("AUTH").arg(user).arg(password))
+            .await
+            .map_err(|why| broken(endpoint, &why))?;
         // The reply is not quoted: it may repeat the start of the password.
         let why = match &reply {
             Value::Okay => return Ok(()),
             _ if is_turned_away(&reply) => return Err(self.turned_away(endpoint, &reply)),
-            _ if mentions(&reply, "without any password") || mentions(&reply, "no password is set") => "has no password, but was given one",
-            _ if self.password.is_none() => "needs that user's password; put it in HAULYARD_PASSWORD",
+            _ if mentions(&reply, "without any password")
+                || mentions(&reply, "no password is set") =>
+            {
+                "has no password, but was given one"
+            }
+            _ if self.password.is_none() => {
+                "needs that user's password; put it in HAULYARD_PASSWORD"
+            }
             _ => "refused the user name or password",
         };
-        Err(Fault::new(Reason::RemoteLoginRefused, format!("Redis at {endpoint} {why}")))
+        Err(Fault::new(
+            Reason::RemoteLoginRefused,
+            format!("Redis at {endpoint} {why}"),
+        ))
     }
 
     /// Most errors will do as an answer, since a user who may only read is refused PING.
     async fn ping(&self, link: &mut Link, endpoint: &Endpoint) -> Result<(), Fault> {
-        let reply = link.query(&cmd("PING")).await.map_err(|why| broken(endpoint, &why))?;
+        let reply = link
+            .query(&cmd("PING"))
+            .await
+            .map_err(|why| broken(endpoint, &why))?;
         if error_code(&reply) == Some("NOAUTH") {
-            let message = format!("Redis at {endpoint} needs a password; put it in HAULYARD_PASSWORD or in the URL");
+            let message = format!(
+                "Redis at {endpoint} needs a password; put it in HAULYARD_PASSWORD or in the URL"
+            );
             return Err(Fault::new(Reason::RemoteLoginRefused, message));
         }
         if is_turned_away(&reply) {
@@ -250,8 +344,15 @@ impl Greeter {
     }
 
     fn turned_away(&self, endpoint: &Endpoint, reply: &Value) -> Fault {
-        let reason = if error_code(reply) == Some("DENIED") { Reason::RemoteError } else { Reason::RemoteUnreachable };
-        Fault { reason, ..self.refusal(endpoint, "the connection", reply) }
+        let reason = if error_code(reply) == Some("DENIED") {
+            Reason::RemoteError
+        } else {
+            Reason::RemoteUnreachable
+        };
+        Fault {
+            reason,
+            ..self.refusal(endpoint, "the connection", reply)
+        }
     }
 }
 

@@ -38,7 +38,11 @@ impl fmt::Display for Broken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Closed => f.write_str("closed the connection"),
-            Self::Silent(time) => write!(f, "did not answer within {}", humantime::format_duration(*time)),
+            Self::Silent(time) => write!(
+                f,
+                "did not answer within {}",
+                humantime::format_duration(*time)
+            ),
             Self::Garbled => f.write_str("answered outside the Redis protocol"),
             Self::Io(error) => write!(f, "broke the connection: {error}"),
         }
@@ -157,14 +161,22 @@ impl Link {
     pub fn ready_bulk(&mut self) -> Option<&[u8]> {
         let unread = &self.inbox[self.consumed..];
         let line = line_length(unread)?;
-        let Ok(Head::Bulk(length)) = parse_head(&unread[..line]) else { return None };
-        let value = unread.get(line + 2..line + length + 4)?.strip_suffix(b"\r\n")?;
+        let Ok(Head::Bulk(length)) = parse_head(&unread[..line]) else {
+            return None;
+        };
+        let value = unread
+            .get(line + 2..line + length + 4)?
+            .strip_suffix(b"\r\n")?;
         self.consumed += line + length + 4;
         Some(value)
     }
 
     /// Reads the bytes that a [`Head::Bulk`] announced into `out`, or drops them.
-    pub async fn bulk(&mut self, mut length: usize, mut out: Option<&mut Vec<u8>>) -> Result<(), Broken> {
+    pub async fn bulk(
+        &mut self,
+        mut length: usize,
+        mut out: Option<&mut Vec<u8>>,
+    ) -> Result<(), Broken> {
         if let Some(out) = &mut out {
             out.reserve(length);
         }
@@ -202,7 +214,10 @@ impl Link {
     fn put_line(&mut self, tag: u8, number: usize) {
         self.outbox.push(tag);
         // A loop beats a copy for the one or two digits that are usual.
-        itoa::Buffer::new().format(number).bytes().for_each(|digit| self.outbox.push(digit));
+        itoa::Buffer::new()
+            .format(number)
+            .bytes()
+            .for_each(|digit| self.outbox.push(digit));
         self.outbox.extend_from_slice(b"\r\n");
     }
 
@@ -238,7 +253,8 @@ impl Link {
 
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.sent < self.outbox.len() {
-            match ready!(Pin::new(&mut self.stream).poll_write(context, &self.outbox[self.sent..])) {
+            match ready!(Pin::new(&mut self.stream).poll_write(context, &self.outbox[self.sent..]))
+            {
                 Ok(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.sent += written?,
             }
@@ -258,7 +274,11 @@ fn line_length(bytes: &[u8]) -> Option<usize> {
 fn parse_head(line: &[u8]) -> Result<Head<'_>, Broken> {
     let size = |digits: &[u8]| {
         let valid = (1..=10).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
-        valid.then(|| digits.iter().fold(0, |size, digit| size * 10 + usize::from(digit - b'0')))
+        valid.then(|| {
+            digits
+                .iter()
+                .fold(0, |size, digit| size * 10 + usize::from(digit - b'0'))
+        })
     };
     let head = match line {
         b"$-1" | b"*-1" => Some(Head::Nil),
@@ -266,7 +286,10 @@ fn parse_head(line: &[u8]) -> Result<Head<'_>, Broken> {
         [b'*', digits @ ..] => size(digits).map(Head::Array),
         [b'+', text @ ..] => Some(Head::Status(text)),
         [b'-', text @ ..] => Some(Head::Error(text)),
-        [b':', digits @ ..] => str::from_utf8(digits).ok().and_then(|text| text.parse().ok()).map(Head::Integer),
+        [b':', digits @ ..] => str::from_utf8(digits)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .map(Head::Integer),
         _ => None,
     };
     head.ok_or(Broken::Garbled)
@@ -288,14 +311,20 @@ mod tests {
     #[tokio::test]
     async fn replies_are_the_same_wherever_the_stream_is_cut() {
         for piece in 1..20 {
-            let mut link = link(b"*2\r\n$4\r\n\r\n\r\n\r\n$-1\r\n*2\r\n:-2\r\n*1\r\n$0\r\n\r\n-ERR no\r\n$5\r\nabc", piece);
+            let mut link = link(
+                b"*2\r\n$4\r\n\r\n\r\n\r\n$-1\r\n*2\r\n:-2\r\n*1\r\n$0\r\n\r\n-ERR no\r\n$5\r\nabc",
+                piece,
+            );
             assert_eq!(link.head().await.unwrap(), Head::Array(2));
             assert_eq!(link.head().await.unwrap(), Head::Bulk(4));
             let mut value = Vec::new();
             link.bulk(4, Some(&mut value)).await.unwrap();
             assert_eq!(value, b"\r\n\r\n");
             assert_eq!(link.head().await.unwrap(), Head::Nil);
-            let nested = vec![Value::Int(-2), Value::Array(vec![Value::BulkString(Vec::new())])];
+            let nested = vec![
+                Value::Int(-2),
+                Value::Array(vec![Value::BulkString(Vec::new())]),
+            ];
             assert_eq!(link.value().await.unwrap(), Value::Array(nested));
             assert_eq!(link.head().await.unwrap(), Head::Error(b"ERR no"));
             assert!(link.ready_bulk().is_none());
@@ -305,8 +334,17 @@ mod tests {
 
     #[tokio::test]
     async fn anything_but_the_protocol_breaks_the_link() {
-        for bytes in [&b"HTTP/1.1 400\r\n"[..], b"$-2\r\n", b"$1\r\nabc\r\n", b"*99999999999999999999\r\n", b"\r\n"] {
-            assert!(matches!(link(bytes, 64).value().await, Err(Broken::Garbled)), "{bytes:?}");
+        for bytes in [
+            &b"HTTP/1.1 400\r\n"[..],
+            b"$-2\r\n",
+            b"$1\r\nabc\r\n",
+            b"*99999999999999999999\r\n",
+            b"\r\n",
+        ] {
+            assert!(
+                matches!(link(bytes, 64).value().await, Err(Broken::Garbled)),
+                "{bytes:?}"
+            );
         }
     }
 }

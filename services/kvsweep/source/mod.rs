@@ -50,9 +50,15 @@ impl Node {
         self.generation += 1;
         self.breaks += 1;
         if self.breaks >= BREAKS {
-            self.rest(if let Broken::Silent(time) = why { *time } else { Duration::ZERO });
+            self.rest(if let Broken::Silent(time) = why {
+                *time
+            } else {
+                Duration::ZERO
+            });
         }
-        self.trouble.insert(greeting::broken(&self.endpoint, why)).clone()
+        self.trouble
+            .insert(greeting::broken(&self.endpoint, why))
+            .clone()
     }
 
     pub fn has_answered(&mut self) {
@@ -125,12 +131,20 @@ impl Source {
 
     /// A key's slot, which is 0 outside a cluster.
     pub fn slot(&self, key: &[u8]) -> u16 {
-        if self.is_cluster() { redis_keyslot(key) } else { 0 }
+        if self.is_cluster() {
+            redis_keyslot(key)
+        } else {
+            0
+        }
     }
 
     #[inline]
     pub fn owner(&self, slot: u16) -> NodeId {
-        self.owners.get(usize::from(slot)).copied().flatten().unwrap_or(self.main)
+        self.owners
+            .get(usize::from(slot))
+            .copied()
+            .flatten()
+            .unwrap_or(self.main)
     }
 
     pub fn importer(&self, slot: u16) -> Option<NodeId> {
@@ -140,7 +154,7 @@ impl Source {
     /// Learns from a MOVED, or from an ASK, which holds only while the slot migrates.
     pub fn redirect(&mut self, teller: NodeId, slot: u16, target: Endpoint, moved: bool) {
         self.become_cluster();
-        let target = self.node_at(target.as_told_by(&self.nodes[teller].endpoint));
+        let target = self.node_at(target.told_by(&self.nodes[teller].endpoint));
         if moved {
             self.owners[usize::from(slot)] = Some(target);
         } else {
@@ -153,15 +167,22 @@ impl Source {
         let node = &mut self.nodes[id];
         let session = match (node.session.take(), &node.trouble) {
             (Some(session), _) => session,
-            (None, Some(trouble)) if node.resting_until.is_some_and(|until| Instant::now() < until) => {
+            (None, Some(trouble))
+                if node
+                    .resting_until
+                    .is_some_and(|until| Instant::now() < until) =>
+            {
                 return Err(trouble.clone());
             }
             (None, _) => {
                 let began = Instant::now();
-                self.greeter.open(&node.endpoint, &mut node.hang_ups).await.inspect_err(|fault| {
-                    node.trouble = Some(fault.clone());
-                    node.rest(began.elapsed());
-                })?
+                self.greeter
+                    .open(&node.endpoint, &mut node.hang_ups)
+                    .await
+                    .inspect_err(|fault| {
+                        node.trouble = Some(fault.clone());
+                        node.rest(began.elapsed());
+                    })?
             }
         };
         Ok(node.session.insert(session))
@@ -185,21 +206,33 @@ impl Source {
     /// Fails for a proxy that hangs up on SCAN every time.
     pub async fn expect_scan(&mut self, id: NodeId) -> Result<(), Fault> {
         for _ in 0..HANG_UPS {
-            match self.session(id).await?.link.query(redis::cmd("SCAN").arg(0)).await {
+            match self
+                .session(id)
+                .await?
+                .link
+                .query(redis::cmd("SCAN").arg(0))
+                .await
+            {
                 Ok(_) => return Ok(()),
                 Err(why @ Broken::Silent(_)) => return Err(self.nodes[id].disconnect(&why)),
                 Err(why) => drop(self.nodes[id].disconnect(&why)),
             }
             self.wake_nodes();
         }
-        let message = format!("{} hangs up on SCAN, as some proxies do; give the keys in a file", self.nodes[id].endpoint);
+        let message = format!(
+            "{} hangs up on SCAN, as some proxies do; give the keys in a file",
+            self.nodes[id].endpoint
+        );
         Err(Fault::new(Reason::RemoteError, message))
     }
 
     /// The longest round trip to any node.
     pub fn round_trip(&self) -> Duration {
         let sessions = self.nodes.iter().filter_map(|node| node.session.as_ref());
-        sessions.map(|session| session.link.round_trip).max().unwrap_or_default()
+        sessions
+            .map(|session| session.link.round_trip)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Makes a key that exists a control of the node that has it.
@@ -209,7 +242,10 @@ impl Source {
     }
 
     pub fn controls(&self) -> Vec<Bytes> {
-        self.nodes.iter().flat_map(|node| node.controls.keys()).collect()
+        self.nodes
+            .iter()
+            .flat_map(|node| node.controls.keys())
+            .collect()
     }
 
     /// Gives the nodes that rest another chance.
@@ -220,18 +256,21 @@ impl Source {
     }
 
     fn node_at(&mut self, endpoint: Endpoint) -> NodeId {
-        self.nodes.iter().position(|node| node.endpoint == endpoint).unwrap_or_else(|| {
-            self.nodes.push(Node {
-                endpoint,
-                session: None,
-                generation: 0,
-                controls: Controls::default(),
-                trouble: None,
-                resting_until: None,
-                breaks: 0,
-                hang_ups: HangUps::default(),
-            });
-            self.nodes.len() - 1
-        })
+        self.nodes
+            .iter()
+            .position(|node| node.endpoint == endpoint)
+            .unwrap_or_else(|| {
+                self.nodes.push(Node {
+                    endpoint,
+                    session: None,
+                    generation: 0,
+                    controls: Controls::default(),
+                    trouble: None,
+                    resting_until: None,
+                    breaks: 0,
+                    hang_ups: HangUps::default(),
+                });
+                self.nodes.len() - 1
+            })
     }
 }

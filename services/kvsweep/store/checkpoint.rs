@@ -113,15 +113,22 @@ impl Checkpoint {
         let checkpoint = FORMAT
             .check(&bytes, path.display())?
             .split_first_chunk()
-            .filter(|(checksum, body)| u32::from_le_bytes(**checksum) == crc_fast::crc32_iscsi(body))
+            .filter(|(checksum, body)| {
+                u32::from_le_bytes(**checksum) == crc_fast::crc32_iscsi(body)
+            })
             .and_then(|(_, body)| Self::decode(body).ok());
-        checkpoint.map(Some).ok_or_else(|| FORMAT.damaged(path.display()))
+        checkpoint
+            .map(Some)
+            .ok_or_else(|| FORMAT.damaged(path.display()))
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {
         let body = self.encode_to_vec();
         let checksum = crc_fast::crc32_iscsi(&body).to_le_bytes();
-        durable::write(&dir.join(CHECKPOINT), &[&FORMAT.header()[..], &checksum, &body].concat())
+        durable::write(
+            &dir.join(CHECKPOINT),
+            &[&FORMAT.header()[..], &checksum, &body].concat(),
+        )
     }
 
     pub fn piles(&self) -> [Mark; 4] {

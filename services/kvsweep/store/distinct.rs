@@ -38,12 +38,17 @@ impl<F: FnMut(&[u8]) -> Result<(), Fault>> Distinct<'_, F> {
                 bytes.extend_from_slice(entries);
                 Ok(())
             })?;
-            let mut seen = HashSet::with_capacity_and_hasher(queue::keys(&bytes).count(), Default::default());
-            return queue::keys(&bytes).filter(|key| seen.insert(*key)).try_for_each(&mut self.output);
+            let mut seen =
+                HashSet::with_capacity_and_hasher(queue::keys(&bytes).count(), Default::default());
+            return queue::keys(&bytes)
+                .filter(|key| seen.insert(*key))
+                .try_for_each(&mut self.output);
         }
 
         let name = |part: u64| PathBuf::from(path).with_added_extension(part.to_string());
-        let mut parts = (0..PARTS).map(|part| Appender::open(name(part), 0)).collect::<Result<Vec<_>, _>>()?;
+        let mut parts = (0..PARTS)
+            .map(|part| Appender::open(name(part), 0))
+            .collect::<Result<Vec<_>, _>>()?;
         pile.for_each(length, |entries| {
             if self.stop.is_cancelled() {
                 return Err(Fault::shutting_down());
@@ -54,7 +59,10 @@ impl<F: FnMut(&[u8]) -> Result<(), Fault>> Distinct<'_, F> {
                 part.end_entry()
             })
         })?;
-        let lengths = parts.into_iter().map(|mut part| part.flush()).collect::<Result<Vec<_>, _>>()?;
+        let lengths = parts
+            .into_iter()
+            .map(|mut part| part.flush())
+            .collect::<Result<Vec<_>, _>>()?;
         for (part, length) in (0..).zip(lengths) {
             if self.stop.is_cancelled() {
                 return Err(Fault::shutting_down());
@@ -85,7 +93,13 @@ mod tests {
                 keys.push(u32::from_be_bytes(key.try_into().unwrap()));
                 Ok(())
             };
-            Distinct { in_memory, stop: &CancellationToken::new(), output }.run(&path, length, 0).unwrap();
+            Distinct {
+                in_memory,
+                stop: &CancellationToken::new(),
+                output,
+            }
+            .run(&path, length, 0)
+            .unwrap();
             keys.sort_unstable();
             assert_eq!(keys, Vec::from_iter(0..4000));
             assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);

@@ -39,7 +39,11 @@ impl Appender {
         }
         let length = length.max(START);
         let open = || {
-            let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+            let file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(&path)?;
             if is_new {
                 file.write_all_at(&FORMAT.header(), 0)?;
             }
@@ -47,7 +51,13 @@ impl Appender {
             Ok(Arc::new(file))
         };
         let file = open().doing(|| format!("write {}", path.display()))?;
-        Ok(Self { file, path, length, frame: vec![0; HEAD], unsynced: is_new })
+        Ok(Self {
+            file,
+            path,
+            length,
+            frame: vec![0; HEAD],
+            unsynced: is_new,
+        })
     }
 
     /// Append one entry to this, then call [`Appender::end_entry`].
@@ -67,7 +77,8 @@ impl Appender {
     pub fn flush(&mut self) -> Result<u64, Fault> {
         let (head, body) = self.frame.split_at_mut(HEAD);
         if !body.is_empty() {
-            let size = u32::try_from(body.len()).expect("the limits on keys and values keep a frame under 4 GiB");
+            let size = u32::try_from(body.len())
+                .expect("the limits on keys and values keep a frame under 4 GiB");
             head[..4].copy_from_slice(&size.to_le_bytes());
             head[4..].copy_from_slice(&crc_fast::crc32_iscsi(body).to_le_bytes());
             let written = self.file.write_all_at(&self.frame, self.length);
@@ -94,7 +105,10 @@ pub struct Frames {
 impl Frames {
     pub fn open(path: &Path) -> Result<Self, Fault> {
         let file = File::open(path).doing(|| format!("open {}", path.display()))?;
-        let frames = Self { file, path: path.to_owned() };
+        let frames = Self {
+            file,
+            path: path.to_owned(),
+        };
         let mut header = [0; Format::HEADER_LEN];
         frames.read_at(&mut header, 0)?;
         FORMAT.check(&header, path.display())?;
@@ -122,7 +136,11 @@ impl Frames {
     }
 
     /// Gives the entries of each frame before `end` to `take`.
-    pub fn for_each(&self, end: u64, mut take: impl FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn for_each(
+        &self,
+        end: u64,
+        mut take: impl FnMut(&[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let (mut offset, mut entries) = (START, Vec::new());
         while offset < end {
             entries.clear();

@@ -52,11 +52,24 @@ pub struct Ledger {
 /// The state in which a job with `keys` keys in its spool begins.
 pub fn first_checkpoint(dir: &Path, keys: u64) -> Result<Checkpoint, Fault> {
     let spool = pile_path(dir, 0);
-    let length = fs::metadata(&spool).doing(|| format!("open {}", spool.display()))?.len();
-    let empty = |number| Mark { number, ..Mark::default() };
+    let length = fs::metadata(&spool)
+        .doing(|| format!("open {}", spool.display()))?
+        .len();
+    let empty = |number| Mark {
+        number,
+        ..Mark::default()
+    };
     Ok(Checkpoint {
-        progress: Progress { keys, open: keys, ..Progress::default() },
-        deferred: Mark { number: 0, length, keys },
+        progress: Progress {
+            keys,
+            open: keys,
+            ..Progress::default()
+        },
+        deferred: Mark {
+            number: 0,
+            length,
+            keys,
+        },
         input: empty(1),
         follow_up: empty(2),
         failed: empty(3),
@@ -89,7 +102,11 @@ impl Ledger {
 
     pub fn queue(&self) -> Result<Queue, Fault> {
         let input = self.state.input;
-        Queue::open(&pile_path(&self.dir, input.number), input.length, self.state.place)
+        Queue::open(
+            &pile_path(&self.dir, input.number),
+            input.length,
+            self.state.place,
+        )
     }
 
     /// Counts the record that was just written to `results`.
@@ -103,14 +120,16 @@ impl Ledger {
     pub fn missing(&mut self, key: &[u8]) -> Result<(), Fault> {
         self.round.missing += 1;
         self.state.progress.missing += 1;
-        self.record(Status::Missing, key, b"").write(self.results.buffer());
+        self.record(Status::Missing, key, b"")
+            .write(self.results.buffer());
         self.results.end_entry()
     }
 
     pub fn fail(&mut self, key: &[u8], reason: FailureReason, sentence: &str) -> Result<(), Fault> {
         self.round.failed += 1;
         self.state.failed.keys += 1;
-        self.record(Status::Failed(reason), key, sentence.as_bytes()).write(self.failed.buffer());
+        self.record(Status::Failed(reason), key, sentence.as_bytes())
+            .write(self.failed.buffer());
         self.failed.end_entry()
     }
 
@@ -129,13 +148,22 @@ impl Ledger {
 
     #[inline]
     pub fn record<'a>(&self, status: Status, key: &'a [u8], value: &'a [u8]) -> Record<'a> {
-        Record { status, round: self.round.number, ttl_ms: None, key, value }
+        Record {
+            status,
+            round: self.round.number,
+            ttl_ms: None,
+            key,
+            value,
+        }
     }
 
     /// Makes the keys that were followed up the input.
     pub fn begin_pass(&mut self, by_slot: bool) -> Result<(), Fault> {
         let (mark, pile) = self.new_pile()?;
-        let keys = (mem::replace(&mut self.state.follow_up, mark), mem::replace(&mut self.follow_up, pile));
+        let keys = (
+            mem::replace(&mut self.state.follow_up, mark),
+            mem::replace(&mut self.follow_up, pile),
+        );
         self.state.pass += 1;
         self.set_input(keys, by_slot)
     }
@@ -144,7 +172,11 @@ impl Ledger {
     pub fn begin_round(&mut self, by_slot: bool) -> Result<(), Fault> {
         self.update_progress();
         let keys = self.take_deferred()?;
-        self.round = Round { number: self.round.number + 1, keys: keys.0.keys, ..Round::default() };
+        self.round = Round {
+            number: self.round.number + 1,
+            keys: keys.0.keys,
+            ..Round::default()
+        };
         let rounds = &mut self.state.progress.rounds;
         rounds.drain(..rounds.len().saturating_sub(ROUNDS_KEPT - 1));
         rounds.push(self.round);
@@ -161,7 +193,12 @@ impl Ledger {
         let (scanned, mut pile) = self.take_deferred()?;
         let path = pile_path(&self.dir, scanned.number);
         let output = |key: &[u8]| self.defer(key, State::default());
-        Distinct { in_memory: DISTINCT_IN_MEMORY, stop, output }.run(&path, pile.flush()?, 0)?;
+        Distinct {
+            in_memory: DISTINCT_IN_MEMORY,
+            stop,
+            output,
+        }
+        .run(&path, pile.flush()?, 0)?;
         self.retired.push(scanned.number);
         self.state.scans.clear();
         self.state.progress.keys = self.state.deferred.keys;
@@ -188,7 +225,10 @@ impl Ledger {
     /// Saves the job as ended, and returns the sentence of one failed key if there are any.
     pub async fn end(&mut self) -> Result<Option<String>, Fault> {
         if self.update_progress().open != 0 {
-            let message = format!("the files in {} do not account for every key; start a fresh sweep", self.dir.display());
+            let message = format!(
+                "the files in {} do not account for every key; start a fresh sweep",
+                self.dir.display()
+            );
             return Err(Fault::new(Reason::DataDamaged, message));
         }
         let nothing = self.new_pile()?;
@@ -202,13 +242,17 @@ impl Ledger {
             let pile = Frames::open(&pile_path(&self.dir, failed.number))?;
             pile.read(super::frames::START, failed.length, &mut records)?;
         }
-        Ok(Record::all(&records).next().map(|record| String::from_utf8_lossy(record.value).into()))
+        Ok(Record::all(&records)
+            .next()
+            .map(|record| String::from_utf8_lossy(record.value).into()))
     }
 
     pub fn update_progress(&mut self) -> &mut Progress {
         let progress = &mut self.state.progress;
         progress.failed = self.state.failed.keys;
-        progress.open = progress.keys.wrapping_sub(progress.found + progress.missing + progress.failed);
+        progress.open = progress
+            .keys
+            .wrapping_sub(progress.found + progress.missing + progress.failed);
         if let Some(round) = progress.rounds.last_mut() {
             *round = self.round;
         }
@@ -216,7 +260,8 @@ impl Ledger {
     }
 
     pub fn is_save_due(&self) -> bool {
-        self.last_save.elapsed() >= SAVE_INTERVAL && self.saving.as_ref().is_none_or(JoinHandle::is_finished)
+        self.last_save.elapsed() >= SAVE_INTERVAL
+            && self.saving.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// Begins to save a checkpoint. Every key before `state.place`, and none after it, must be dealt with.
@@ -227,21 +272,35 @@ impl Ledger {
         self.state.follow_up.length = self.follow_up.flush()?;
         self.state.deferred.length = self.deferred.flush()?;
         self.state.failed.length = self.failed.flush()?;
-        let files = [&mut self.results, &mut self.input, &mut self.follow_up, &mut self.deferred, &mut self.failed];
+        let files = [
+            &mut self.results,
+            &mut self.input,
+            &mut self.follow_up,
+            &mut self.deferred,
+            &mut self.failed,
+        ];
         let files = files.map(Appender::take_unsynced);
 
         let (state, dir, saved) = (self.state.clone(), self.dir.clone(), self.saved.clone());
-        let (retired, has_new_files) = (mem::take(&mut self.retired), mem::take(&mut self.has_new_files));
+        let (retired, has_new_files) = (
+            mem::take(&mut self.retired),
+            mem::take(&mut self.has_new_files),
+        );
         self.last_save = Instant::now();
         self.saving = Some(tokio::task::spawn_blocking(move || {
             let save = || {
-                files.iter().flatten().try_for_each(|file| file.sync_data())?;
+                files
+                    .iter()
+                    .flatten()
+                    .try_for_each(|file| file.sync_data())?;
                 if has_new_files {
                     durable::sync_dir(&dir)?;
                 }
                 state.save(&dir)?;
                 saved.send_replace(Arc::new(state));
-                retired.iter().try_for_each(|&number| fs::remove_file(pile_path(&dir, number)))
+                retired
+                    .iter()
+                    .try_for_each(|&number| fs::remove_file(pile_path(&dir, number)))
             };
             save().doing(|| format!("save the job in {}", dir.display()))
         }));
@@ -249,7 +308,9 @@ impl Ledger {
     }
 
     pub async fn wait_until_saved(&mut self) -> Result<(), Fault> {
-        let Some(saving) = &mut self.saving else { return Ok(()) };
+        let Some(saving) = &mut self.saving else {
+            return Ok(());
+        };
         let result = saving.await;
         self.saving = None;
         result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
@@ -257,22 +318,46 @@ impl Ledger {
 
     fn take_deferred(&mut self) -> Result<(Mark, Appender), Fault> {
         let (mark, pile) = self.new_pile()?;
-        Ok((mem::replace(&mut self.state.deferred, mark), mem::replace(&mut self.deferred, pile)))
+        Ok((
+            mem::replace(&mut self.state.deferred, mark),
+            mem::replace(&mut self.deferred, pile),
+        ))
     }
 
-    fn set_input(&mut self, (mark, mut pile): (Mark, Appender), by_slot: bool) -> Result<(), Fault> {
+    fn set_input(
+        &mut self,
+        (mark, mut pile): (Mark, Appender),
+        by_slot: bool,
+    ) -> Result<(), Fault> {
         self.retired.push(self.state.input.number);
-        self.state.input = Mark { length: pile.flush()?, ..mark };
-        self.state.place = Place { by_slot, ..Place::default() };
+        self.state.input = Mark {
+            length: pile.flush()?,
+            ..mark
+        };
+        self.state.place = Place {
+            by_slot,
+            ..Place::default()
+        };
         self.input = pile;
         Ok(())
     }
 
     /// The highest number is always in use, so none is used twice.
     fn new_pile(&mut self) -> Result<(Mark, Appender), Fault> {
-        let number = self.state.piles().iter().fold(0, |highest, pile| pile.number.max(highest)) + 1;
+        let number = self
+            .state
+            .piles()
+            .iter()
+            .fold(0, |highest, pile| pile.number.max(highest))
+            + 1;
         self.has_new_files = true;
-        Ok((Mark { number, ..Mark::default() }, Appender::open(pile_path(&self.dir, number), 0)?))
+        Ok((
+            Mark {
+                number,
+                ..Mark::default()
+            },
+            Appender::open(pile_path(&self.dir, number), 0)?,
+        ))
     }
 }
 
@@ -281,8 +366,15 @@ fn remove_piles(dir: &Path, keep: &[Mark]) -> Result<(), Fault> {
     let remove = || {
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
-            let is_pile = entry.file_name().as_encoded_bytes().starts_with(PILE_PREFIX.as_bytes());
-            if is_pile && keep.iter().all(|pile| pile_path(dir, pile.number) != entry.path()) {
+            let is_pile = entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(PILE_PREFIX.as_bytes());
+            if is_pile
+                && keep
+                    .iter()
+                    .all(|pile| pile_path(dir, pile.number) != entry.path())
+            {
                 fs::remove_file(entry.path())?;
             }
         }

@@ -47,7 +47,11 @@ pub fn write(out: &mut Vec<u8>, key: &[u8], state: State) {
         Step::Read(kind) => 3 + kind as u8,
     };
     let [low, high] = state.certainty.0.to_le_bytes();
-    out.extend_from_slice(&[step | if state.redirected { REDIRECTED } else { 0 }, low, high]);
+    out.extend_from_slice(&[
+        step | if state.redirected { REDIRECTED } else { 0 },
+        low,
+        high,
+    ]);
     put_item(out, key);
 }
 
@@ -61,7 +65,14 @@ fn read<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], State)> {
         kind => Step::Read(Kind::ALL[usize::from(kind - 3)]),
     };
     let certainty = Certainty(u16::from_le_bytes([low, high]));
-    Some((take_item(bytes)?, State { step, redirected: tag & REDIRECTED != 0, certainty }))
+    Some((
+        take_item(bytes)?,
+        State {
+            step,
+            redirected: tag & REDIRECTED != 0,
+            certainty,
+        },
+    ))
 }
 
 /// The keys in a frame.
@@ -88,6 +99,13 @@ impl Run {
     }
 }
 
+pub struct Taken<'a> {
+    pub run: Run,
+    pub entries: &'a [Entry],
+    /// The place after them.
+    pub end: Place,
+}
+
 /// Reads a pile in an order that depends on nothing but the file, so that a [`Place`] can be resumed.
 pub struct Queue {
     frames: Frames,
@@ -101,14 +119,21 @@ pub struct Queue {
 impl Queue {
     pub fn open(path: &Path, end: u64, place: Place) -> Result<Self, Fault> {
         let frames = Frames::open(path)?;
-        let mut queue = Self { frames, end, run: Run::default(), order: Vec::new(), place, next_run: 0 };
+        let mut queue = Self {
+            frames,
+            end,
+            run: Run::default(),
+            order: Vec::new(),
+            place,
+            next_run: 0,
+        };
         queue.load(place.run.max(START))?;
         queue.place.taken = place.taken;
         Ok(queue)
     }
 
-    /// Up to `most` keys, and the place after them. `None` at the end.
-    pub fn take(&mut self, most: usize) -> Result<Option<(Run, &[Entry], Place)>, Fault> {
+    /// Up to `most` keys. `None` at the end.
+    pub fn take(&mut self, most: usize) -> Result<Option<Taken<'_>>, Fault> {
         if self.place.taken as usize >= self.order.len() {
             if self.next_run >= self.end {
                 return Ok(None);
@@ -118,7 +143,11 @@ impl Queue {
         let rest = &self.order[self.place.taken as usize..];
         let entries = &rest[..most.min(rest.len())];
         self.place.taken += entries.len() as u32;
-        Ok(Some((self.run.clone(), entries, self.place)))
+        Ok(Some(Taken {
+            run: self.run.clone(),
+            entries,
+            end: self.place,
+        }))
     }
 
     fn load(&mut self, start: u64) -> Result<(), Fault> {
@@ -139,7 +168,11 @@ impl Queue {
             self.order = by_slot(&self.order);
         }
         self.run = Run(Rc::new(bytes));
-        self.place = Place { run: start, taken: 0, ..self.place };
+        self.place = Place {
+            run: start,
+            taken: 0,
+            ..self.place
+        };
         Ok(())
     }
 }
@@ -187,12 +220,12 @@ mod tests {
             let end = pile.flush().unwrap();
 
             let (mut place, mut seen) = (Place { by_slot, ..Place::default() }, Vec::new());
-            while let Some((run, entries, after)) = Queue::open(&path, end, place).unwrap().take(batch).unwrap() {
+            while let Some(Taken { run, entries, end }) = Queue::open(&path, end, place).unwrap().take(batch).unwrap() {
                 for &entry in entries {
                     prop_assert_eq!(run.get(entry).1, state);
                     seen.push(run.get(entry).0.to_vec());
                 }
-                place = after;
+                place = end;
             }
             keys.sort();
             seen.sort();

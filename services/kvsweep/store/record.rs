@@ -22,7 +22,14 @@ pub enum Kind {
 
 impl Kind {
     /// In the order of their stored numbers.
-    pub const ALL: [Self; 6] = [Self::String, Self::Hash, Self::List, Self::Set, Self::Zset, Self::Stream];
+    pub const ALL: [Self; 6] = [
+        Self::String,
+        Self::Hash,
+        Self::List,
+        Self::Set,
+        Self::Zset,
+        Self::Stream,
+    ];
 
     /// As TYPE says it.
     pub fn name(self) -> &'static str {
@@ -30,7 +37,9 @@ impl Kind {
     }
 
     pub fn named(name: &[u8]) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name)
+        Self::ALL
+            .into_iter()
+            .find(|kind| kind.name().as_bytes() == name)
     }
 }
 
@@ -90,7 +99,11 @@ impl<'a> Record<'a> {
             Some(Self {
                 status,
                 round: u32::from_le_bytes(take(&mut bytes)?),
-                ttl_ms: if tag & HAS_TTL == 0 { None } else { Some(i64::from_le_bytes(take(&mut bytes)?)) },
+                ttl_ms: if tag & HAS_TTL == 0 {
+                    None
+                } else {
+                    Some(i64::from_le_bytes(take(&mut bytes)?))
+                },
                 key: take_item(&mut bytes)?,
                 value: take_item(&mut bytes)?,
             })
@@ -100,7 +113,13 @@ impl<'a> Record<'a> {
     pub fn elements(&self, kind: Kind) -> impl Iterator<Item = Element<'a>> + use<'a> {
         let mut bytes = self.value;
         std::iter::from_fn(move || {
-            let mut item_if = |present: bool| if present { take_item(&mut bytes) } else { Some(&[][..]) };
+            let mut item_if = |present: bool| {
+                if present {
+                    take_item(&mut bytes)
+                } else {
+                    Some(&[][..])
+                }
+            };
             Some(Element {
                 id: item_if(kind == Kind::Stream)?,
                 field: item_if(matches!(kind, Kind::Hash | Kind::Stream))?,

@@ -101,18 +101,24 @@ impl Spool {
 
     fn flush(&mut self) -> Result<(), Fault> {
         let buffer = self.pile.buffer();
-        self.hash.update(&buffer[buffer.len() - std::mem::take(&mut self.unhashed)..]);
+        self.hash
+            .update(&buffer[buffer.len() - std::mem::take(&mut self.unhashed)..]);
         self.pile.flush().map(drop)
     }
 
     fn too_long(&self) -> Fault {
-        let message = format!("key number {} is longer than the limit of 64 KiB; give one key on each line", self.keys + 1);
+        let message = format!(
+            "key number {} is longer than the limit of 64 KiB; give one key on each line",
+            self.keys + 1
+        );
         Fault::new(Reason::LimitExceeded, message)
     }
 }
 
 pub fn too_many(most_keys: u64) -> Fault {
-    let message = format!("there are more than {most_keys} keys; sweep them in parts, or raise --max-sweep-keys");
+    let message = format!(
+        "there are more than {most_keys} keys; sweep them in parts, or raise --max-sweep-keys"
+    );
     Fault::new(Reason::LimitExceeded, message)
 }
 
@@ -123,7 +129,8 @@ mod tests {
     fn spool(text: &[u8], piece: usize) -> Result<(u64, String), Fault> {
         let dir = tempfile::tempdir().unwrap();
         let mut spool = Spool::create(dir.path(), 3)?;
-        text.chunks(piece).try_for_each(|piece| spool.add_lines(piece))?;
+        text.chunks(piece)
+            .try_for_each(|piece| spool.add_lines(piece))?;
         spool.finish()
     }
 

@@ -20,11 +20,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    metrics::Metrics,
-    settings::Settings,
-    source::Source,
-    store::ledger::Ledger,
-    window::Window,
+    metrics::Metrics, settings::Settings, source::Source, store::ledger::Ledger, window::Window,
 };
 use crate::{
     base::{Fault, backoff::Backoff, pace::Pace},
@@ -93,7 +89,9 @@ impl Sweep {
         }
         match self.ledger.state.progress.phase() {
             Phase::Ended if attempt == Attempt::Retried => self.ledger.reopen_failed()?,
-            Phase::Unspecified | Phase::Scanning if self.settings.pattern.is_some() => self.scan().await?,
+            Phase::Unspecified | Phase::Scanning if self.settings.pattern.is_some() => {
+                self.scan().await?
+            }
             Phase::Unspecified => self.ledger.state.progress.set_phase(Phase::Reading),
             _ => {}
         }
@@ -104,7 +102,9 @@ impl Sweep {
         let Progress { failed, keys, .. } = self.ledger.state.progress;
         Ok(match sentence {
             None => Outcome::Done,
-            Some(sentence) => Outcome::Incomplete(format!("{failed} of {keys} keys failed; the first: {sentence}")),
+            Some(sentence) => Outcome::Incomplete(format!(
+                "{failed} of {keys} keys failed; the first: {sentence}"
+            )),
         })
     }
 
@@ -125,7 +125,11 @@ impl Sweep {
             self.source.wake_nodes();
             tries += 1;
         }
-        self.ledger.state.controls.iter().for_each(|key| self.source.offer_control(key));
+        self.ledger
+            .state
+            .controls
+            .iter()
+            .for_each(|key| self.source.offer_control(key));
         Ok(())
     }
 
@@ -145,10 +149,18 @@ impl Sweep {
 
             let round = self.ledger.round;
             if round.number > self.ledger.state.earlier_rounds {
-                tracing::debug!(round.number, round.found, round.missing, round.open, round.errors, "round ended");
-                if round.errors == 0 {
+                tracing::debug!(
+                    round.number,
+                    round.found,
+                    round.missing,
+                    round.open,
+                    round.errors,
+                    "round ended"
+                );
+                if round.errors == 0 || round.found > 0 {
                     backoff.reset();
-                } else {
+                }
+                if round.errors > 0 {
                     self.save().await?;
                     backoff.wait().await;
                 }
@@ -168,13 +180,21 @@ impl Sweep {
         // A node on which nothing was found can still be tested, with any keys that it has.
         for id in self.source.serving().to_vec() {
             let node = &self.source.nodes[id];
-            let can_scan = node.session.as_ref().is_some_and(|session| session.check.is_some());
+            let can_scan = node
+                .session
+                .as_ref()
+                .is_some_and(|session| session.check.is_some());
             if can_scan
                 && node.controls.needs_fresh_keys()
-                && let Ok(reply) = self.source.query(id, cmd("SCAN").arg(0).arg("COUNT").arg(BORROWED_CONTROLS)).await
+                && let Ok(reply) = self
+                    .source
+                    .query(id, cmd("SCAN").arg(0).arg("COUNT").arg(BORROWED_CONTROLS))
+                    .await
                 && let Some((_, keys)) = scan::page(reply)
             {
-                keys.into_iter().map(Bytes::from).for_each(|key| self.source.offer_control(&key));
+                keys.into_iter()
+                    .map(Bytes::from)
+                    .for_each(|key| self.source.offer_control(&key));
             }
         }
     }
@@ -207,15 +227,21 @@ impl Sweep {
         let since = std::mem::replace(&mut self.clock, Instant::now()).elapsed();
         let is_reading = self.ledger.state.progress.phase() == Phase::Reading;
         let (round, mut time_left) = (&mut self.ledger.round, None);
-        let unsettled = round.keys.saturating_sub(round.found + round.missing + round.failed + round.open);
-        let elapsed = round.elapsed.and_then(|elapsed| Duration::try_from(elapsed).ok()).unwrap_or_default();
+        let unsettled = round
+            .keys
+            .saturating_sub(round.found + round.missing + round.failed + round.open);
+        let elapsed = round
+            .elapsed
+            .and_then(|elapsed| Duration::try_from(elapsed).ok())
+            .unwrap_or_default();
         let shown = self.progress.borrow().rounds.last().copied();
         // Waiting between rounds is part of neither.
         if is_reading && (unsettled > 0 || shown != Some(*round)) {
             let elapsed = elapsed + since;
             round.elapsed = elapsed.try_into().ok();
             round.keys_per_second = (round.asked as f64 / elapsed.as_secs_f64()) as u64;
-            time_left = Duration::try_from_secs_f64(unsettled as f64 / round.keys_per_second as f64).ok();
+            time_left =
+                Duration::try_from_secs_f64(unsettled as f64 / round.keys_per_second as f64).ok();
         }
         let progress = self.ledger.update_progress();
         progress.time_left = time_left.and_then(|time| time.try_into().ok());

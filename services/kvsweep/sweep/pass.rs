@@ -21,7 +21,7 @@ use crate::{
         },
         store::{
             checkpoint::Place,
-            queue::{Entry, Run, State, Step},
+            queue::{Run, State, Step, Taken},
             record::{Kind, Record, Status},
         },
         window::Departure,
@@ -81,33 +81,54 @@ impl Sweep {
         let nodes = self.source.serving().len();
         self.window.restart();
         loop {
-            let (size, window) = (self.window.batch(nodes), self.window.keys(nodes, self.source.round_trip()));
+            let (size, window) = (
+                self.window.batch(nodes),
+                self.window.keys(nodes, self.source.round_trip()),
+            );
             while (flying.is_empty() || keys_flying + size <= window)
-                && let Some((run, entries, end)) = queue.take(size)?
+                && let Some(taken) = queue.take(size)?
             {
-                keys_flying += entries.len();
-                flying.push_back(self.send(run, entries, end).await);
+                keys_flying += taken.entries.len();
+                flying.push_back(self.send(taken).await);
             }
-            let Some(batch) = flying.pop_front() else { return Ok(()) };
+            let Some(batch) = flying.pop_front() else {
+                return Ok(());
+            };
             keys_flying -= batch.keys;
             self.receive(batch).await?;
             self.save_if_due().await?;
         }
     }
 
-    async fn send(&mut self, run: Run, entries: &[Entry], end: Place) -> Batch {
+    async fn send(&mut self, Taken { run, entries, end }: Taken<'_>) -> Batch {
         let mut shares: Vec<Vec<Key>> = vec![Vec::new(); self.source.nodes.len()];
         for &entry in entries {
             let (name, state) = run.get(entry);
             let slot = entry.slot.unwrap_or_else(|| self.source.slot(name));
-            let importer = state.redirected.then(|| self.source.importer(slot)).flatten();
+            let importer = state
+                .redirected
+                .then(|| self.source.importer(slot))
+                .flatten();
             let share = &mut shares[importer.unwrap_or_else(|| self.source.owner(slot))];
-            share.push(Key { entry, slot, step: state.step, asking: importer.is_some() });
+            share.push(Key {
+                entry,
+                slot,
+                step: state.step,
+                asking: importer.is_some(),
+            });
         }
 
         let (mut parts, mut unsent, mut asks) = (Vec::new(), Vec::new(), 0);
-        for (id, keys) in shares.into_iter().enumerate().filter(|(_, keys)| !keys.is_empty()) {
-            let mut part = Part { node: id, keys, ..Part::default() };
+        for (id, keys) in shares
+            .into_iter()
+            .enumerate()
+            .filter(|(_, keys)| !keys.is_empty())
+        {
+            let mut part = Part {
+                node: id,
+                keys,
+                ..Part::default()
+            };
             if let Err(fault) = self.source.session(id).await {
                 unsent.push((part, fault));
                 continue;
@@ -115,7 +136,11 @@ impl Sweep {
             let node = &mut self.source.nodes[id];
             let session = node.session.as_mut().expect("it was just opened");
             part.generation = node.generation;
-            part.controls = node.controls.pick(part.doubted(), self.ledger.state.at_stake, self.window.largest_batch());
+            part.controls = node.controls.pick(
+                part.doubted(),
+                self.ledger.state.at_stake,
+                self.window.largest_batch(),
+            );
             part.write(&mut session.link, &run, session.check, self.settings.ttl);
             asks += part.keys.len() + part.controls.len();
             parts.push(part);
@@ -128,21 +153,35 @@ impl Sweep {
                 session.link.send().await;
             }
         }
-        Batch { run, keys: entries.len(), parts, unsent, end, departure: self.window.depart(Instant::now()) }
+        Batch {
+            run,
+            keys: entries.len(),
+            parts,
+            unsent,
+            end,
+            departure: self.window.depart(Instant::now()),
+        }
     }
 
     async fn receive(&mut self, batch: Batch) -> Result<(), Fault> {
         let (mut bytes, mut is_whole) = (0, true);
         for part in &batch.parts {
             let node = &mut self.source.nodes[part.node];
-            let Some(mut session) = node.session.take_if(|_| node.generation == part.generation) else {
-                let fault = node.trouble.clone().expect("a session is dropped for a reason");
+            let Some(mut session) = node.session.take_if(|_| node.generation == part.generation)
+            else {
+                let fault = node
+                    .trouble
+                    .clone()
+                    .expect("a session is dropped for a reason");
                 self.unanswered(&batch.run, &part.keys, &fault)?;
                 is_whole = false;
                 continue;
             };
             let (mut reading, before) = (Reading::default(), session.link.received());
-            match self.read(&mut session.link, &batch.run, part, &mut reading).await {
+            match self
+                .read(&mut session.link, &batch.run, part, &mut reading)
+                .await
+            {
                 Ok(()) => {
                     bytes += session.link.received() - before;
                     let node = &mut self.source.nodes[part.node];
@@ -164,7 +203,8 @@ impl Sweep {
             self.unanswered(&batch.run, &part.keys, fault)?;
         }
         if is_whole {
-            self.window.arrive(batch.departure, Instant::now(), batch.keys, bytes);
+            self.window
+                .arrive(batch.departure, Instant::now(), batch.keys, bytes);
         }
         if self.ledger.state.pass == 1 {
             self.ledger.round.asked += batch.keys as u64;
@@ -173,14 +213,22 @@ impl Sweep {
         Ok(())
     }
 
-    async fn read(&mut self, link: &mut Link, run: &Run, part: &Part, reading: &mut Reading) -> Result<(), Halt> {
+    async fn read(
+        &mut self,
+        link: &mut Link,
+        run: &Run,
+        part: &Part,
+        reading: &mut Reading,
+    ) -> Result<(), Halt> {
         for &ask in &part.asks {
             let count = match ask {
                 Ask::Many(count) => count,
                 Ask::One => 1,
                 Ask::Control => {
                     let answer = control_answer(&reply::read_type(link).await?);
-                    reading.controls.push((part.controls[reading.controls.len()].clone(), answer));
+                    reading
+                        .controls
+                        .push((part.controls[reading.controls.len()].clone(), answer));
                     continue;
                 }
                 Ask::Check(check) => {
@@ -195,7 +243,14 @@ impl Sweep {
     }
 
     /// Reads the reply to one MGET, or to one other command.
-    async fn read_keys(&mut self, link: &mut Link, run: &Run, node: NodeId, keys: &[Key], reading: &mut Reading) -> Result<(), Halt> {
+    async fn read_keys(
+        &mut self,
+        link: &mut Link,
+        run: &Run,
+        node: NodeId,
+        keys: &[Key],
+        reading: &mut Reading,
+    ) -> Result<(), Halt> {
         let Key { step, asking, .. } = keys[0];
         reading.ttls.clear();
         if self.settings.ttl && step.reads_a_value() {
@@ -229,7 +284,10 @@ impl Sweep {
             let name = run.get(key.entry).0;
             let ttl = reading.ttls.get(index);
             let ttl_ms = ttl.and_then(|ttl| ttl.as_ref().ok().copied());
-            let record = Record { ttl_ms, ..self.ledger.record(Status::Found(kind), name, b"") };
+            let record = Record {
+                ttl_ms,
+                ..self.ledger.record(Status::Found(kind), name, b"")
+            };
             let out = self.ledger.results.buffer();
             let before = out.len();
             let mut reply = match &for_all {
@@ -262,9 +320,19 @@ impl Sweep {
         Ok(())
     }
 
-    fn settle(&mut self, run: &Run, node: NodeId, key: Key, reply: &Reply, reading: &mut Reading) -> Result<(), Fault> {
+    fn settle(
+        &mut self,
+        run: &Run,
+        node: NodeId,
+        key: Key,
+        reply: &Reply,
+        reading: &mut Reading,
+    ) -> Result<(), Fault> {
         let name = run.get(key.entry).0;
-        let mut next = State { redirected: key.asking, ..State::default() };
+        let mut next = State {
+            redirected: key.asking,
+            ..State::default()
+        };
         match judge(key.step, reply) {
             Verdict::Found => return self.ledger.found(),
             Verdict::Nil => {
@@ -276,12 +344,23 @@ impl Sweep {
                 let fault = Fault::new(Reason::RemoteUnreachable, self.describe(node, reply));
                 return self.unanswered(run, &[key], &fault);
             }
-            Verdict::Fail(reason) => return self.ledger.fail(name, reason, &self.describe(node, reply)),
+            Verdict::Fail(reason) => {
+                return self.ledger.fail(name, reason, &self.describe(node, reply));
+            }
             Verdict::FollowUp(step) => next.step = step,
             Verdict::CrossSlot => self.source.become_cluster(),
-            Verdict::Redirect { step, slot, target, moved } => {
+            Verdict::Redirect {
+                step,
+                slot,
+                target,
+                moved,
+            } => {
                 self.source.redirect(node, slot, target, moved);
-                next = State { step, redirected: !moved, certainty: run.get(key.entry).1.certainty };
+                next = State {
+                    step,
+                    redirected: !moved,
+                    certainty: run.get(key.entry).1.certainty,
+                };
             }
         }
         if matches!(reply, Reply::Type(_)) && !self.source.nodes[node].controls.is_full() {
@@ -291,7 +370,10 @@ impl Sweep {
             _ if self.ledger.state.pass < PASSES => self.ledger.follow_up(name, next),
             Reply::Error(_) => {
                 let fault = Fault::new(Reason::RemoteUnreachable, self.describe(node, reply));
-                let key = Key { step: Step::Type, ..key };
+                let key = Key {
+                    step: Step::Type,
+                    ..key
+                };
                 self.unanswered(run, &[key], &fault)
             }
             _ => self.doubt(name, Certainty::default()),
@@ -304,15 +386,25 @@ impl Sweep {
         }
         let node = &mut self.source.nodes[id];
         self.ledger.round.controls += reading.controls.len() as u64;
-        self.ledger.round.false_nils += reading.controls.iter().filter(|(_, answer)| *answer == Answer::Nil).count() as u64;
+        self.ledger.round.false_nils += reading
+            .controls
+            .iter()
+            .filter(|(_, answer)| *answer == Answer::Nil)
+            .count() as u64;
         let worth = match reading.doubt {
             Some(doubt) => Err(doubt),
-            None => node.controls.weigh(&reading.controls).ok_or("says nil for every key that it is known to have"),
+            None => node
+                .controls
+                .weigh(&reading.controls)
+                .ok_or("says nil for every key that it is known to have"),
         };
         let worth = match worth {
             Ok(worth) => worth,
             Err(doubt) => {
-                let sentence = format!("Redis at {} {doubt}, so its nil proves nothing", node.endpoint);
+                let sentence = format!(
+                    "Redis at {} {doubt}, so its nil proves nothing",
+                    node.endpoint
+                );
                 return self.put_off(run, &reading.nils, FailureReason::Unconfirmed, &sentence);
             }
         };
@@ -333,7 +425,14 @@ impl Sweep {
             let sentence = "Redis said nil, but the rounds ran out before that was certain; retry, or raise --max-rounds";
             return self.ledger.fail(name, FailureReason::Unconfirmed, sentence);
         }
-        self.ledger.defer(name, State { step: Step::Type, redirected: false, certainty })
+        self.ledger.defer(
+            name,
+            State {
+                step: Step::Type,
+                redirected: false,
+                certainty,
+            },
+        )
     }
 
     fn unanswered(&mut self, run: &Run, keys: &[Key], fault: &Fault) -> Result<(), Fault> {
@@ -345,13 +444,26 @@ impl Sweep {
     }
 
     /// Leaves keys that met trouble to the next round. They fail if there is none, or if asking again is no use.
-    fn put_off(&mut self, run: &Run, keys: &[Key], reason: FailureReason, sentence: &str) -> Result<(), Fault> {
+    fn put_off(
+        &mut self,
+        run: &Run,
+        keys: &[Key],
+        reason: FailureReason,
+        sentence: &str,
+    ) -> Result<(), Fault> {
         self.note(sentence);
         self.ledger.round.errors += keys.len() as u64;
         let give_up = self.is_last_round() || reason == FailureReason::Denied;
         keys.iter().try_for_each(|key| match run.get(key.entry) {
             (name, _) if give_up => self.ledger.fail(name, reason, sentence),
-            (name, state) => self.ledger.defer(name, State { step: key.step, redirected: false, ..state }),
+            (name, state) => self.ledger.defer(
+                name,
+                State {
+                    step: key.step,
+                    redirected: false,
+                    ..state
+                },
+            ),
         })
     }
 
@@ -364,8 +476,14 @@ impl Sweep {
         let (endpoint, greeter) = (&self.source.nodes[node].endpoint, &self.source.greeter);
         match reply {
             Reply::Error(error) => format!("Redis at {endpoint} said: {}", greeter.quote(error)),
-            Reply::UnknownType(name) => format!("its type, {}, is not one that Haulyard can read", greeter.quote(name)),
-            _ => format!("its value is over {} bytes; raise --max-value-size", self.settings.max_value_size),
+            Reply::UnknownType(name) => format!(
+                "its type, {}, is not one that Haulyard can read",
+                greeter.quote(name)
+            ),
+            _ => format!(
+                "its value is over {} bytes; raise --max-value-size",
+                self.settings.max_value_size
+            ),
         }
     }
 }

@@ -16,11 +16,19 @@ const LONGEST_ID: usize = 64;
 
 /// Reads the reply to `step`, or one item of the reply to an MGET. If it is a value of at most
 /// `limit` bytes, `record` is written to `out` with it.
-pub async fn read(link: &mut Link, step: Step, record: Record<'_>, limit: usize, out: &mut Vec<u8>) -> Result<Reply, Broken> {
+pub async fn read(
+    link: &mut Link,
+    step: Step,
+    record: Record<'_>,
+    limit: usize,
+    out: &mut Vec<u8>,
+) -> Result<Reply, Broken> {
     let before = out.len();
     let reply = match step {
         Step::Type => return read_type(link).await,
-        Step::StreamLength => read_stream_length(link).await.inspect(|_| _ = record.write(out)),
+        Step::StreamLength => read_stream_length(link)
+            .await
+            .inspect(|_| _ = record.write(out)),
         Step::Many => read_value(link, Kind::String, record, limit, out).await,
         Step::Read(kind) => read_value(link, kind, record, limit, out).await,
     };
@@ -33,7 +41,9 @@ pub async fn read(link: &mut Link, step: Step, record: Record<'_>, limit: usize,
 pub async fn read_type(link: &mut Link) -> Result<Reply, Broken> {
     Ok(match link.head().await? {
         Head::Status(b"none") | Head::Nil => Reply::Nil,
-        Head::Status(name) => Kind::named(name).map_or_else(|| Reply::UnknownType(name.into()), Reply::Type),
+        Head::Status(name) => {
+            Kind::named(name).map_or_else(|| Reply::UnknownType(name.into()), Reply::Type)
+        }
         Head::Error(error) => Reply::Error(error.into()),
         _ => return Err(Broken::Garbled),
     })
@@ -53,25 +63,43 @@ pub async fn read_ttl(link: &mut Link) -> Result<Result<i64, Reply>, Broken> {
 async fn read_stream_length(link: &mut Link) -> Result<Reply, Broken> {
     Ok(match link.value().await? {
         Value::ServerError(error) if error.details() == Some("no such key") => Reply::Nil,
-        Value::ServerError(error) => Reply::Error(format!("{} {}", error.code(), error.details().unwrap_or_default()).into_bytes()),
+        Value::ServerError(error) => Reply::Error(
+            format!("{} {}", error.code(), error.details().unwrap_or_default()).into_bytes(),
+        ),
         Value::Array(facts) => {
             let no_entries = [Value::BulkString(b"length".into()), Value::Int(0)];
-            if facts.chunks(2).any(|fact| fact == no_entries) { Reply::Value } else { Reply::Type(Kind::Stream) }
+            if facts.chunks(2).any(|fact| fact == no_entries) {
+                Reply::Value
+            } else {
+                Reply::Type(Kind::Stream)
+            }
         }
         _ => Reply::Nil,
     })
 }
 
-async fn read_value(link: &mut Link, kind: Kind, record: Record<'_>, limit: usize, out: &mut Vec<u8>) -> Result<Reply, Broken> {
+async fn read_value(
+    link: &mut Link,
+    kind: Kind,
+    record: Record<'_>,
+    limit: usize,
+    out: &mut Vec<u8>,
+) -> Result<Reply, Broken> {
     let head = link.head().await?;
     let start = record.write(out);
-    let mut value = Contents { out, room: Some(limit), torn: false };
+    let mut value = Contents {
+        out,
+        room: Some(limit),
+        torn: false,
+    };
     match (head, kind) {
         (Head::Error(error), _) => return Ok(Reply::Error(error.into())),
         (Head::Nil | Head::Array(0), _) => return Ok(Reply::Nil),
         (Head::Bulk(length), Kind::String) => link.bulk(length, value.claim(length)).await?,
         (Head::Array(items), Kind::List | Kind::Set) => value.items(link, items).await?,
-        (Head::Array(items), Kind::Hash | Kind::Zset) if items % 2 == 0 => value.items(link, items).await?,
+        (Head::Array(items), Kind::Hash | Kind::Zset) if items % 2 == 0 => {
+            value.items(link, items).await?
+        }
         (Head::Array(entries), Kind::Stream) => value.entries(link, entries).await?,
         _ => return Err(Broken::Garbled),
     }
@@ -114,7 +142,8 @@ impl Contents<'_> {
             match link.head().await? {
                 Head::Bulk(length) => {
                     let mut out = self.claim(4 + length);
-                    out.iter_mut().for_each(|out| out.extend((length as u32).to_le_bytes()));
+                    out.iter_mut()
+                        .for_each(|out| out.extend((length as u32).to_le_bytes()));
                     link.bulk(length, out).await?;
                 }
                 Head::Nil => self.torn = true,
@@ -128,8 +157,12 @@ impl Contents<'_> {
     async fn entries(&mut self, link: &mut Link, count: usize) -> Result<(), Broken> {
         let mut id = Vec::new();
         for _ in 0..count {
-            let Head::Array(2) = link.head().await? else { return Err(Broken::Garbled) };
-            let Head::Bulk(length @ ..=LONGEST_ID) = link.head().await? else { return Err(Broken::Garbled) };
+            let Head::Array(2) = link.head().await? else {
+                return Err(Broken::Garbled);
+            };
+            let Head::Bulk(length @ ..=LONGEST_ID) = link.head().await? else {
+                return Err(Broken::Garbled);
+            };
             id.clear();
             link.bulk(length, Some(&mut id)).await?;
             let items = match link.head().await? {

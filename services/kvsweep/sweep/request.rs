@@ -65,7 +65,10 @@ impl Step {
 impl Part {
     /// How many of its keys are asked whether they exist.
     pub fn doubted(&self) -> usize {
-        self.keys.iter().filter(|key| key.step == Step::Type).count()
+        self.keys
+            .iter()
+            .filter(|key| key.step == Step::Type)
+            .count()
     }
 
     /// Queues the commands on `link`. Controls go before, among and after the doubted keys, and a check
@@ -82,7 +85,11 @@ impl Part {
         let mut controls_sent = 0;
         let mut put_controls = |link: &mut Link, asks: &mut Vec<Ask>, doubted_sent: usize| {
             let due = (self.controls.len() * (doubted_sent + 1)).div_ceil(doubted + 1);
-            let due = due.min(self.controls.len().saturating_sub(usize::from(doubted_sent < doubted)));
+            let due = due.min(
+                self.controls
+                    .len()
+                    .saturating_sub(usize::from(doubted_sent < doubted)),
+            );
             for control in &self.controls[controls_sent..due] {
                 put(link, Step::Type.command(), control, false);
                 asks.push(Ask::Control);
@@ -94,12 +101,17 @@ impl Part {
         put_controls(link, &mut self.asks, 0);
         let mut doubted_sent = 0;
         let is_many = |key: &Key| key.step == Step::Many;
-        for group in self.keys.chunk_by(|a, b| is_many(a) && is_many(b) && a.slot == b.slot) {
+        for group in self
+            .keys
+            .chunk_by(|a, b| is_many(a) && is_many(b) && a.slot == b.slot)
+        {
             let name = |key: &Key| run.get(key.entry).0;
             let first = &group[0];
             // The times come first, so that each is at hand when its value arrives.
             if ttl && first.step.reads_a_value() {
-                group.iter().for_each(|key| put(link, (&["PTTL"], &[]), name(key), key.asking));
+                group
+                    .iter()
+                    .for_each(|key| put(link, (&["PTTL"], &[]), name(key), key.asking));
             }
             if is_many(first) {
                 link.put_count(1 + group.len());
@@ -126,7 +138,11 @@ fn put(link: &mut Link, (before, after): (&[&str], &[&str]), key: &[u8], asking:
         link.put_argument(b"ASKING");
     }
     link.put_count(before.len() + 1 + after.len());
-    before.iter().for_each(|word| link.put_argument(word.as_bytes()));
+    before
+        .iter()
+        .for_each(|word| link.put_argument(word.as_bytes()));
     link.put_argument(key);
-    after.iter().for_each(|word| link.put_argument(word.as_bytes()));
+    after
+        .iter()
+        .for_each(|word| link.put_argument(word.as_bytes()));
 }

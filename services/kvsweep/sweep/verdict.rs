@@ -35,7 +35,12 @@ pub enum Verdict {
     /// Like a follow-up, once the keys of an MGET are grouped by slot.
     CrossSlot,
     /// Ask this of another node in the next pass.
-    Redirect { step: Step, slot: u16, target: Endpoint, moved: bool },
+    Redirect {
+        step: Step,
+        slot: u16,
+        target: Endpoint,
+        moved: bool,
+    },
     /// Ask whether it exists in the next round.
     Doubt,
     /// Ask again in the next round, after a wait.
@@ -44,7 +49,11 @@ pub enum Verdict {
 }
 
 pub fn judge(step: Step, reply: &Reply) -> Verdict {
-    let alone = if step == Step::Many { Step::Read(Kind::String) } else { step };
+    let alone = if step == Step::Many {
+        Step::Read(Kind::String)
+    } else {
+        step
+    };
     match (reply, step) {
         (Reply::Value, _) => Verdict::Found,
         (Reply::Nil, Step::Type) => Verdict::Nil,
@@ -64,9 +73,17 @@ fn judge_error(step: Step, alone: Step, error: &str) -> Verdict {
     let (code, details) = error.split_once(' ').unwrap_or((error, ""));
     let redirect = || {
         let (slot, target) = details.split_once(' ')?;
-        let slot = slot.parse().ok().filter(|slot| usize::from(*slot) < SLOTS)?;
+        let slot = slot
+            .parse()
+            .ok()
+            .filter(|slot| usize::from(*slot) < SLOTS)?;
         let moved = code == "MOVED";
-        Some(Verdict::Redirect { step: if moved { step } else { alone }, slot, target: Endpoint::parse(target)?, moved })
+        Some(Verdict::Redirect {
+            step: if moved { step } else { alone },
+            slot,
+            target: Endpoint::parse(target)?,
+            moved,
+        })
     };
     match code {
         "MOVED" | "ASK" => redirect().unwrap_or(Verdict::Trouble),
@@ -88,7 +105,12 @@ mod tests {
 
     #[test]
     fn errors_lead_where_they_should() {
-        let redirect = |step, moved| Verdict::Redirect { step, slot: 7, target: Endpoint::Tcp("::1".into(), 9), moved };
+        let redirect = |step, moved| Verdict::Redirect {
+            step,
+            slot: 7,
+            target: Endpoint::Tcp("::1".into(), 9),
+            moved,
+        };
         for (step, error, verdict) in [
             (Step::Many, "NOPERM no", Verdict::FollowUp(GET)),
             (GET, "NOPERM no", Verdict::Fail(FailureReason::Denied)),
@@ -106,7 +128,10 @@ mod tests {
 
     #[test]
     fn only_type_gives_a_nil_that_counts() {
-        for step in [Step::Many, Step::StreamLength].into_iter().chain(Kind::ALL.map(Step::Read)) {
+        for step in [Step::Many, Step::StreamLength]
+            .into_iter()
+            .chain(Kind::ALL.map(Step::Read))
+        {
             assert_ne!(judge(step, &Reply::Nil), Verdict::Nil);
         }
         assert_eq!(judge(Step::Type, &Reply::Nil), Verdict::Nil);

@@ -26,7 +26,11 @@ impl Cluster {
         for (epoch, slots) in (1..).zip(RANGES) {
             let node = cluster.add(server, |node| {
                 node.run(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
-                node.run(&format!("CLUSTER ADDSLOTSRANGE {} {}", slots.start(), slots.end()));
+                node.run(&format!(
+                    "CLUSTER ADDSLOTSRANGE {} {}",
+                    slots.start(),
+                    slots.end()
+                ));
             });
             cluster.nodes.push(node);
         }
@@ -44,14 +48,18 @@ impl Cluster {
         self.nodes[primary].run("FLUSHALL");
         let port = format!("int({})", replica.port);
         for node in &self.nodes {
-            wait_until("the replica to be known", || format!("{:?}", node.ask::<redis::Value>("CLUSTER SLOTS")).contains(&port));
+            wait_until("the replica to be known", || {
+                format!("{:?}", node.ask::<redis::Value>("CLUSTER SLOTS")).contains(&port)
+            });
         }
         self.nodes.push(replica);
     }
 
     fn add(&self, server: fn(&str) -> Redis, prepare: impl FnOnce(&Redis)) -> Redis {
         let bus = free_port();
-        let node = server(&format!("cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 600000\ncluster-require-full-coverage no"));
+        let node = server(&format!(
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 600000\ncluster-require-full-coverage no"
+        ));
         prepare(&node);
         // Gossip would take seconds to introduce them.
         for known in &self.nodes {
@@ -66,12 +74,19 @@ impl Cluster {
 
     /// The node that has this key, unless its slot was moved.
     pub fn home(key: &str) -> usize {
-        RANGES.iter().position(|slots| slots.contains(&redis_keyslot(key.as_bytes()))).unwrap()
+        RANGES
+            .iter()
+            .position(|slots| slots.contains(&redis_keyslot(key.as_bytes())))
+            .unwrap()
     }
 
     /// Sets each key to its value.
     pub fn set_all(&self, pairs: impl IntoIterator<Item = (String, String)>) {
-        let mut nodes: Vec<_> = self.nodes.iter().map(|node| (node.connect(), redis::pipe())).collect();
+        let mut nodes: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|node| (node.connect(), redis::pipe()))
+            .collect();
         for (key, value) in pairs {
             let (connection, pipe) = &mut nodes[Self::home(&key)];
             if pipe.set(key, value).len() == 10_000 {
@@ -90,11 +105,19 @@ impl Cluster {
 
     /// Begins to migrate a slot, and moves up to `keys` of its keys.
     pub fn begin_migration(&self, slot: u16, from: usize, to: usize, keys: usize) {
-        self.nodes[to].run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
+        self.nodes[to].run(&format!(
+            "CLUSTER SETSLOT {slot} IMPORTING {}",
+            self.id(from)
+        ));
         self.nodes[from].run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
-        let keys: Vec<String> = self.nodes[from].ask(&format!("CLUSTER GETKEYSINSLOT {slot} {keys}"));
+        let keys: Vec<String> =
+            self.nodes[from].ask(&format!("CLUSTER GETKEYSINSLOT {slot} {keys}"));
         if !keys.is_empty() {
-            self.nodes[from].run(&format!("MIGRATE 127.0.0.1 {}  0 60000 KEYS {}", self.nodes[to].port, keys.join(" ")));
+            self.nodes[from].run(&format!(
+                "MIGRATE 127.0.0.1 {}  0 60000 KEYS {}",
+                self.nodes[to].port,
+                keys.join(" ")
+            ));
         }
     }
 
@@ -118,7 +141,10 @@ impl Cluster {
 
 fn wait_until_whole(node: &Redis) {
     wait_until("the cluster to form", || {
-        let info: String = redis::cmd("CLUSTER").arg("INFO").query(&mut node.connect()).unwrap_or_default();
+        let info: String = redis::cmd("CLUSTER")
+            .arg("INFO")
+            .query(&mut node.connect())
+            .unwrap_or_default();
         info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
     });
 }

@@ -46,7 +46,10 @@ impl Redis {
 
     /// A Sentinel that knows `primary` as "main", and can fail it over alone.
     pub fn sentinel(primary: &Self) -> Self {
-        let settings = format!("sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1500", primary.port);
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1500",
+            primary.port
+        );
         Self::launch("redis-server", &settings, true)
     }
 
@@ -55,12 +58,22 @@ impl Redis {
         let data = "save \"\"\nenable-debug-command yes\nrepl-diskless-sync-delay 0";
         let (path, data) = (dir.path().display(), if is_sentinel { "" } else { data });
         let file = dir.path().join("redis.conf");
-        fs::write(&file, format!("bind 127.0.0.1\nport {port}\ndir {path}\n{data}\n{settings}\n")).unwrap();
+        fs::write(
+            &file,
+            format!("bind 127.0.0.1\nport {port}\ndir {path}\n{data}\n{settings}\n"),
+        )
+        .unwrap();
         let mut arguments = vec![file.display().to_string()];
         arguments.extend(is_sentinel.then(|| "--sentinel".into()));
         let process = tool(program).args(&arguments).start();
         wait_for_port(port);
-        Self { port, process, program, arguments, dir }
+        Self {
+            port,
+            process,
+            program,
+            arguments,
+            dir,
+        }
     }
 
     /// Starts it again from its last SAVE, after kill -9 if it still runs.
@@ -75,14 +88,20 @@ impl Redis {
     }
 
     pub fn connect(&self) -> Connection {
-        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+        redis::Client::open(self.url())
+            .unwrap()
+            .get_connection()
+            .unwrap()
     }
 
     /// Runs a command whose words hold no spaces.
     #[track_caller]
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
         let words: Vec<_> = command.split(' ').collect();
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect()).unwrap()
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut self.connect())
+            .unwrap()
     }
 
     #[track_caller]
@@ -93,7 +112,11 @@ impl Redis {
     /// Runs a Lua statement for each `i` from 0 to `count - 1`.
     pub fn for_each(&self, count: usize, statement: &str) {
         let script = format!("for i = 0, {count} - 1 do {statement} end");
-        redis::cmd("EVAL").arg(script).arg(0).exec(&mut self.connect()).unwrap();
+        redis::cmd("EVAL")
+            .arg(script)
+            .arg(0)
+            .exec(&mut self.connect())
+            .unwrap();
     }
 
     /// Sets `key:N` to `value:N` for each N below `count`.
@@ -105,11 +128,16 @@ impl Redis {
     pub fn calls(&self, command: &str) -> u64 {
         let statistics: String = self.ask("INFO commandstats");
         let calls = statistics.split_once(&format!("cmdstat_{command}:calls="));
-        calls.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+        calls.map_or(0, |(_, rest)| {
+            rest.split(',').next().unwrap().parse().unwrap()
+        })
     }
 
     pub fn wait_until_synced(&self) {
-        wait_until("the replica to sync", || self.ask::<String>("INFO replication").contains("master_link_status:up"));
+        wait_until("the replica to sync", || {
+            self.ask::<String>("INFO replication")
+                .contains("master_link_status:up")
+        });
     }
 }
 
@@ -122,11 +150,25 @@ pub struct Twemproxy {
 impl Twemproxy {
     pub fn start(dir: &Path, servers: &[&Redis]) -> Self {
         let (port, file) = (free_port(), dir.join("nutcracker.yml"));
-        let servers: String = servers.iter().map(|server| format!("  - 127.0.0.1:{}:1\n", server.port)).collect();
-        fs::write(&file, format!("pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n{servers}")).unwrap();
+        let servers: String = servers
+            .iter()
+            .map(|server| format!("  - 127.0.0.1:{}:1\n", server.port))
+            .collect();
+        fs::write(
+            &file,
+            format!("pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n{servers}"),
+        )
+        .unwrap();
         let statistics = free_port().to_string();
-        let process = tool("nutcracker").arg("-c").arg(file).args(["-a", "127.0.0.1", "-s", &statistics]).start();
+        let process = tool("nutcracker")
+            .arg("-c")
+            .arg(file)
+            .args(["-o", "/dev/stderr", "-a", "127.0.0.1", "-s", &statistics])
+            .start();
         wait_for_port(port);
-        Self { url: format!("redis://127.0.0.1:{port}"), _process: process }
+        Self {
+            url: format!("redis://127.0.0.1:{port}"),
+            _process: process,
+        }
     }
 }

@@ -66,11 +66,21 @@ impl RedisProxy {
     pub fn start(target: u16, seed: u64, faults: Faults) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = State { faults, commands: BTreeSet::new(), values: 0, dice: StdRng::seed_from_u64(seed), closed: false };
+        let state = State {
+            faults,
+            commands: BTreeSet::new(),
+            values: 0,
+            dice: StdRng::seed_from_u64(seed),
+            closed: false,
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !shared.lock().closed) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !shared.lock().closed)
+            {
                 let state = shared.clone();
                 thread::spawn(move || relay(&client, target, &state));
             }
@@ -97,8 +107,14 @@ impl Drop for RedisProxy {
 fn relay(client: &TcpStream, target: u16, state: &Mutex<State>) -> io::Result<()> {
     let server = &TcpStream::connect(("127.0.0.1", target))?;
     let sockets = [client, server];
-    sockets.iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    let close = || sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    sockets
+        .iter()
+        .try_for_each(|socket| socket.set_nodelay(true))?;
+    let close = || {
+        sockets
+            .iter()
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Both)))
+    };
     let (sent, commands) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(move || {
@@ -109,7 +125,9 @@ fn relay(client: &TcpStream, target: u16, state: &Mutex<State>) -> io::Result<()
             close();
         });
         let _ = pump(server, client, |mut reply, out| {
-            let Ok(Frame::Array(command)) = commands.recv() else { return false };
+            let Ok(Frame::Array(command)) = commands.recv() else {
+                return false;
+            };
             let (delivery, before) = (state.lock().meddle(&command, &mut reply), out.len());
             append(out, &reply);
             match delivery {
@@ -125,7 +143,11 @@ fn relay(client: &TcpStream, target: u16, state: &Mutex<State>) -> io::Result<()
 }
 
 /// Passes on what `each` makes of every frame, until it returns false.
-fn pump(mut from: &TcpStream, mut to: &TcpStream, mut each: impl FnMut(Frame, &mut Vec<u8>) -> bool) -> io::Result<()> {
+fn pump(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    mut each: impl FnMut(Frame, &mut Vec<u8>) -> bool,
+) -> io::Result<()> {
     let (mut unread, mut piece) = (Vec::new(), vec![0; 256 << 10]);
     loop {
         match from.read(&mut piece)? {
@@ -153,10 +175,19 @@ fn append(out: &mut Vec<u8>, frame: &Frame) {
 
 impl State {
     fn meddle(&mut self, command: &[Frame], reply: &mut Frame) -> Delivery {
-        let word = |index: usize| command.get(index).and_then(Frame::as_str).unwrap_or_default();
+        let word = |index: usize| {
+            command
+                .get(index)
+                .and_then(Frame::as_str)
+                .unwrap_or_default()
+        };
         let name = word(0);
         let has_subcommand = matches!(name, "CLIENT" | "CLUSTER" | "XINFO");
-        self.commands.insert(if has_subcommand { format!("{name} {}", word(1)) } else { name.into() });
+        self.commands.insert(if has_subcommand {
+            format!("{name} {}", word(1))
+        } else {
+            name.into()
+        });
         if self.faults.refused.contains(&name) {
             *reply = Frame::Error(format!("ERR unsupported command '{name}'"));
         }
@@ -182,7 +213,9 @@ impl State {
             ("SCAN", _) => 1,
             _ => {
                 match (name, self.faults.retyped) {
-                    ("TYPE", Some((key, kind))) if key == word(1) => *reply = Frame::SimpleString(kind.into()),
+                    ("TYPE", Some((key, kind))) if key == word(1) => {
+                        *reply = Frame::SimpleString(kind.into())
+                    }
                     ("TYPE", _) => lie(reply, Frame::SimpleString(b"none".into())),
                     ("PTTL", _) => lie(reply, Frame::Integer(-2)),
                     _ => {}
@@ -198,7 +231,10 @@ impl State {
             fault.left -= u32::from(strikes);
             strikes
         };
-        let is_poisoned = self.faults.poison.is_some_and(|key| command.iter().any(|word| word.as_str() == Some(key)));
+        let is_poisoned = self
+            .faults
+            .poison
+            .is_some_and(|key| command.iter().any(|word| word.as_str() == Some(key)));
         if is_poisoned {
             *reply = Frame::Null;
         }
