@@ -1,0 +1,377 @@
+//! The state of a run, which its workers share under one lock: what becomes of each task.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant, SystemTime},
+};
+
+use jiff::Timestamp;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{
+    commit::{self, Item},
+    failures::Failures,
+    queues::{Appetite, Keys, Queues, Work},
+    settle::{Rule, Verdict},
+    tally::Tally,
+    task::{Durable, Ready, Role, Setback, Share, TRIES, Task, Ticket},
+};
+use crate::{
+    base::{Fault, text::printable},
+    fetch::{
+        delivery::Receipt,
+        ftp::Found,
+        name::{self, RemotePath},
+        plan::Plan,
+        stamp::Stamp,
+    },
+    proto::fetch::v1::{FileOutcome, FileRecord, Skipped},
+};
+
+const MOST_MISSING: usize = 100_000;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Board {
+    plan: Arc<Plan>,
+    /// What each poll starts from.
+    root: (RemotePath, Role),
+    pub queues: Queues,
+    pub failures: Failures,
+    pub tally: Tally,
+    commit: UnboundedSender<Item>,
+    /// Only removals are still handed out.
+    pub closing: bool,
+    /// The supervisor could start another worker, so it wants to hear of new work.
+    pub hungry: bool,
+    /// Workers that are running.
+    pub working: usize,
+    /// There cannot be fewer connections.
+    pub alone: bool,
+    pub fatal: Option<Fault>,
+    poll: Poll,
+    /// Listed files that the host then did not have. Most were renamed or taken by someone else.
+    missing: Keys,
+    /// Those that were missing before this listing began. If it still has them, they cannot be reached.
+    suspects: Keys,
+    /// Directories to list again once everything else is done.
+    relist: BTreeMap<RemotePath, Task>,
+    /// `files_done` when the last listings were started.
+    done_at_listing: u64,
+    newest: HashMap<RemotePath, (Option<Timestamp>, RemotePath)>,
+}
+
+#[derive(Default)]
+struct Poll {
+    began: Timestamp,
+    listed: Option<Instant>,
+    spoiled: bool,
+    /// Files that an earlier poll is still dealing with.
+    carried_over: Keys,
+}
+
+impl Board {
+    pub fn new(plan: Arc<Plan>, only_file: Option<RemotePath>, spool_dir: &Path, tally: Tally, commit: UnboundedSender<Item>) -> Self {
+        let watch = plan.options.watch;
+        let mut board = Self {
+            root: only_file.map_or((RemotePath::default(), Role::Directory), |file| (file, Role::OlderFile)),
+            queues: Queues::new(spool_dir, plan.connections, watch),
+            failures: Failures::new(watch.then_some(plan.poll)),
+            plan,
+            tally,
+            commit,
+            closing: false,
+            hungry: false,
+            working: 0,
+            alone: false,
+            fatal: None,
+            poll: Poll::default(),
+            missing: Keys::default(),
+            suspects: Keys::default(),
+            relist: BTreeMap::new(),
+            done_at_listing: 0,
+            newest: HashMap::new(),
+        };
+        board.begin_poll(Keys::default());
+        board
+    }
+
+    pub fn demand(&self) -> usize {
+        self.queues.demand(self.closing, self.has_room())
+    }
+
+    pub fn take(&mut self, appetite: Appetite) -> Option<Work> {
+        let (has_room, failures, carried_over) = (self.has_room(), &mut self.failures, &self.poll.carried_over);
+        let admit = |task: &mut Task| {
+            let key = task.path.key();
+            failures.admit(key, task) && (task.role == Role::DueMarker || !carried_over.contains(&key))
+        };
+        let taken = self.queues.take(appetite, self.closing, has_room, admit);
+        taken.map_err(|fault| self.fatal = Some(fault)).ok()?
+    }
+
+    fn has_room(&self) -> bool {
+        self.tally.meters.held.load(Relaxed) < commit::MOST_HELD
+    }
+
+    /// Takes back returned tickets and starts the listings that are due. Says whether the run is over.
+    pub fn advance(&mut self) -> bool {
+        let returned = std::mem::take(&mut *self.queues.returns.lock());
+        returned.into_iter().for_each(|task| self.take_back(task));
+        if self.queues.is_listing() || self.closing {
+            return false;
+        }
+        if self.poll.listed.is_none() {
+            self.poll.listed = Some(Instant::now());
+            if !self.poll.spoiled {
+                self.tally.polled();
+            }
+        }
+        if self.plan.options.watch {
+            let productive = !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
+            let due = productive || self.poll.listed.is_some_and(|listed| listed.elapsed() >= self.plan.poll);
+            if due && let Some(carried_over) = self.queues.carried_over() {
+                self.begin_poll(carried_over);
+            }
+            return false;
+        }
+        if self.queues.backlog() > 0 {
+            return false;
+        }
+        let over = self.relist.is_empty();
+        let productive = self.plan.removes() && !self.plan.options.dry_run && self.tally.files_done() > self.done_at_listing;
+        self.begin_listings();
+        for (_, mut task) in std::mem::take(&mut self.relist) {
+            task.spent = if productive { 0 } else { task.spent };
+            self.retry(task);
+        }
+        over
+    }
+
+    /// When the latest poll began, if it has seen the whole source.
+    pub fn whole_pass(&self) -> Option<Timestamp> {
+        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty()).then_some(self.poll.began)
+    }
+
+    fn begin_poll(&mut self, carried_over: Keys) {
+        self.failures.begin_poll(!self.poll.spoiled);
+        self.tally.begin_poll(self.whole_pass());
+        self.poll = Poll { began: Timestamp::now(), carried_over, ..Poll::default() };
+        self.relist.clear();
+        self.newest.clear();
+        self.begin_listings();
+        self.queues.push(&Task::new(self.root.0.clone(), self.root.1));
+    }
+
+    fn begin_listings(&mut self) {
+        self.suspects = std::mem::take(&mut self.missing);
+        self.done_at_listing = self.tally.files_done();
+    }
+
+    fn take_back(&mut self, mut task: Task) {
+        self.queues.release(&task);
+        task.weight = None;
+        if let Some(setback) = &task.setback {
+            self.tally.trouble(format!("{}: {}", shown(task.path.as_bytes()), setback.why));
+            task.spent += if setback.crowded && !self.alone { 0 } else { setback.cost };
+        }
+        // What a broken listing did deliver is used up first, so that no name is queued twice.
+        if task.role.is_listing() && !self.plan.options.watch {
+            self.poll.spoiled = true;
+            self.relist.insert(task.path.clone(), task);
+        } else {
+            self.retry(task);
+        }
+    }
+
+    fn retry(&mut self, mut task: Task) {
+        match task.setback.take() {
+            Some(setback) if task.spent >= TRIES => {
+                self.poll.spoiled |= task.role.is_listing();
+                self.report(task.path.as_bytes(), setback.why, task.receipt);
+            }
+            Some(_) => {
+                let wait = FIRST_RETRY * (1 << task.spent.min(4));
+                self.queues.push_retry(task, wait);
+            }
+            None => self.queues.push_retry(task, Duration::ZERO),
+        }
+    }
+
+    fn end(&mut self, ticket: Ticket) -> Task {
+        let task = ticket.redeem();
+        self.queues.release(&task);
+        self.failures.clear(task.path.key());
+        task
+    }
+
+    /// Ends a task that needs nothing more and counts as nothing.
+    pub fn dismiss(&mut self, ticket: Ticket) {
+        self.end(ticket);
+    }
+
+    pub fn skip(&mut self, ticket: Ticket, count: impl FnOnce(&mut Skipped)) {
+        self.end(ticket);
+        count(&mut self.tally.skipped);
+    }
+
+    pub fn unchanged(&mut self, ticket: Ticket) {
+        let task = self.end(ticket);
+        self.tally.skipped.unchanged += 1;
+        self.follow_with_marker(&task);
+    }
+
+    pub fn done(&mut self, ticket: Ticket, size: u64) {
+        let task = self.end(ticket);
+        self.follow_with_marker(&task);
+        self.tally.done(task.path, size);
+    }
+
+    pub fn planned(&mut self, ticket: Ticket, stamp: Stamp) {
+        self.note(commit::record(ticket.path.as_bytes(), FileOutcome::Planned, Some(stamp)));
+        self.done(ticket, stamp.size);
+    }
+
+    pub fn delivered(&mut self, mut ticket: Ticket, receipt: Receipt) {
+        if !self.plan.removes() {
+            return self.done(ticket, receipt.stamp().size);
+        }
+        ticket.receipt = Some(receipt);
+        self.queues.durable.push_back(Durable { ticket, receipt });
+    }
+
+    pub fn fail(&mut self, ticket: Ticket, why: impl Display) {
+        let task = ticket.redeem();
+        self.queues.release(&task);
+        self.poll.spoiled |= task.role.is_listing();
+        self.report(task.path.as_bytes(), why, task.receipt);
+    }
+
+    /// Records that `path` is left on the host.
+    pub fn report(&mut self, path: &[u8], why: impl Display, receipt: Option<Receipt>) {
+        let kept = &path[..path.len().min(name::LONGEST_PATH)];
+        let kept = if kept.is_empty() { b"." } else { kept };
+        let record = FileRecord { message: why.to_string(), ..commit::record(kept, FileOutcome::Failed, None) };
+        if self.failures.add(name::key(path), &record, receipt) {
+            self.tally.failed(format!("{}: {why}", shown(kept)));
+            self.note(record);
+        }
+    }
+
+    /// The server cut a listing short. Removing what it did show makes room for the rest.
+    pub fn truncated(&mut self, ticket: Ticket, said: &str) {
+        let why = format!(
+            "the FTP server cuts its listing short (\"{said}\"), and removing files does not bring the rest into view; raise its limit, which is LimitRecursion in Pure-FTPd"
+        );
+        if !self.plan.removes() || self.plan.options.dry_run {
+            return self.fail(ticket, why);
+        }
+        if self.plan.options.watch {
+            self.relist.insert(ticket.path.clone(), Task::default());
+            return self.fail(ticket, format!("the FTP server cut its listing short (\"{said}\"); it is listed again as files are removed"));
+        }
+        let mut task = self.end(ticket);
+        task.spent = TRIES;
+        task.setback = Some(Setback { why, cost: 0, crowded: false });
+        self.relist.insert(task.path.clone(), task);
+    }
+
+    /// The host has nothing under this name.
+    pub fn missing(&mut self, ticket: Ticket) {
+        let key = ticket.path.key();
+        if let Some(receipt) = ticket.receipt {
+            return self.done(ticket, receipt.stamp().size);
+        }
+        if ticket.role.is_marker() || (ticket.path == self.root.0 && self.plan.options.watch) {
+            return self.dismiss(ticket);
+        }
+        if self.missing.len() < MOST_MISSING {
+            self.missing.insert(key);
+        }
+        if self.suspects.contains(&key) || ticket.path == self.root.0 {
+            self.tally.skipped.vanished = self.tally.skipped.vanished.saturating_sub(1);
+            return self.fail(ticket, "the FTP server lists it but does not find it; it may be forbidden, or have a name that the server garbles");
+        }
+        if !self.plan.options.watch {
+            let directory = ticket.path.parent();
+            self.relist.entry(directory.clone()).or_insert_with(|| Task::new(directory, Role::Recount));
+        }
+        self.skip(ticket, |skipped| skipped.vanished += 1);
+    }
+
+    pub fn is_suspect(&self, path: &RemotePath) -> bool {
+        self.suspects.contains(&path.key())
+    }
+
+    /// Holds a file back if it is the newest of its directory so far, and lets the last such go.
+    pub fn unless_newest(&mut self, mut ticket: Ticket, stamp: Stamp) -> Option<Ticket> {
+        let candidate = (stamp.modified, ticket.path.clone());
+        let directory = ticket.path.parent();
+        if self.newest.get(&directory).is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate) {
+            ticket.role = Role::OlderFile;
+            return Some(ticket);
+        }
+        match self.newest.insert(directory, candidate) {
+            Some((_, older)) if older != ticket.path => self.queues.push(&Task::new(older, Role::OlderFile)),
+            Some(_) => {}
+            None => self.tally.skipped.too_new += 1,
+        }
+        self.dismiss(ticket);
+        None
+    }
+
+    /// The file has this stamp now, which may not be the one that it had.
+    pub fn sighted(&mut self, mut ticket: Ticket, stamp: Stamp) {
+        // A marker is written after its file, which has settled already.
+        let settle = if ticket.role == Role::DueMarker { Duration::ZERO } else { self.plan.settle };
+        let rule = Rule { settle, waits_for_ever: self.plan.options.watch };
+        match rule.judge(ticket.sighting, stamp, self.queues.now(), SystemTime::now()) {
+            Verdict::Ready(sighting) => {
+                ticket.sighting = Some(sighting);
+                ticket.weight = Some(Share::new(&self.tally.meters.in_line, stamp.size));
+                self.queues.ready.push_back(Ready { ticket, stamp });
+            }
+            // Only memory can keep a receipt, and there are few of these.
+            Verdict::Wait(sighting) if ticket.receipt.is_some_and(|receipt| receipt.stamp() == stamp) => {
+                let task = Task { sighting: Some(sighting), ..ticket.redeem() };
+                self.queues.release(&task);
+                self.queues.push_retry(task, sighting.due.saturating_sub(self.queues.now()));
+            }
+            Verdict::Wait(sighting) => {
+                let task = Task { sighting: Some(sighting), ..ticket.redeem() };
+                self.queues.release(&task);
+                self.queues.push_settling(&task);
+            }
+            Verdict::Restless => self.fail(ticket, "it kept changing, so it may still be being written; run again later"),
+        }
+    }
+
+    /// The host's answer about a file that we had already seen was not the same file.
+    pub fn differs(&mut self, ticket: Ticket, found: Found) {
+        match found {
+            Found::File(stamp) => self.sighted(ticket, stamp),
+            Found::Nothing => self.missing(ticket),
+            Found::Directory => self.skip(ticket, |skipped| skipped.directories += 1),
+            Found::Other => self.fail(ticket, "it is not a regular file, or the FTP server will not tell its size"),
+        }
+    }
+
+    fn follow_with_marker(&mut self, task: &Task) {
+        let suffix = self.plan.options.done_suffix.as_bytes();
+        if !suffix.is_empty() && !task.role.is_marker() {
+            let marker = task.path.parent().join(&[task.path.name(), suffix].concat());
+            marker.into_iter().for_each(|marker| self.queues.push(&Task::new(marker, Role::DueMarker)));
+        }
+    }
+
+    fn note(&self, record: FileRecord) {
+        // The committer stops listening only when the run is over.
+        let _ = self.commit.send(Item::Note(Box::new(record)));
+    }
+}
+
+fn shown(path: &[u8]) -> String {
+    printable(if path.is_empty() { b"." } else { path })
+}
