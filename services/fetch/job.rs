@@ -99,7 +99,7 @@ impl Fetcher {
                 backoff.reset();
             }
             let wait = if fault.reason == Reason::RemoteLoginRefused { LOGIN_RETRY } else { backoff.next_wait() };
-            tracing::warn!("trying again in {} s: {fault}", wait.as_secs().max(1));
+            tracing::info!("trying again in {} s: {fault}", wait.as_secs().max(1));
             run.progress.send_modify(|progress| {
                 rest(progress, Phase::Connecting);
                 note_error(progress, fault.message);

@@ -284,7 +284,7 @@ impl Supervisor<'_> {
         let phase = match paused {
             Some(cause) => {
                 if self.progress.borrow().phase() != Phase::Paused {
-                    tracing::warn!("paused, and removing nothing more: {cause}");
+                    tracing::info!("paused, and removing nothing more: {cause}");
                 }
                 board.tally.trouble(cause.message);
                 Phase::Paused
