@@ -6,7 +6,9 @@ use futures::{
 };
 
 use super::{Connection, Fault, Reason, jobs::Reattach};
-use crate::proto::fetch::v1::{CreateJobRequest, FileRecord, Job, ListFilesRequest, WatchFilesRequest};
+use crate::proto::fetch::v1::{
+    CreateJobRequest, FileRecord, Job, ListFilesRequest, WatchFilesRequest,
+};
 
 /// Starts a job, which carries on without its caller.
 pub async fn start(connection: &Connection, request: CreateJobRequest) -> Result<Job, Fault> {
@@ -15,7 +17,10 @@ pub async fn start(connection: &Connection, request: CreateJobRequest) -> Result
 }
 
 /// Every record that matches, page after page.
-pub fn search(connection: &Connection, mut request: ListFilesRequest) -> BoxStream<'static, Result<FileRecord, Fault>> {
+pub fn search(
+    connection: &Connection,
+    mut request: ListFilesRequest,
+) -> BoxStream<'static, Result<FileRecord, Fault>> {
     let mut client = connection.fetch();
     Box::pin(async_stream::try_stream! {
         loop {
@@ -33,7 +38,11 @@ pub fn search(connection: &Connection, mut request: ListFilesRequest) -> BoxStre
 
 /// A job's records after `cursor`, each once, until the job stops running. It carries on through a
 /// restart of the server.
-pub fn follow(connection: &Connection, job_id: &str, mut cursor: u64) -> BoxStream<'static, Result<FileRecord, Fault>> {
+pub fn follow(
+    connection: &Connection,
+    job_id: &str,
+    mut cursor: u64,
+) -> BoxStream<'static, Result<FileRecord, Fault>> {
     let (mut client, job_id) = (connection.fetch(), job_id.to_owned());
     Box::pin(async_stream::try_stream! {
         let mut reattach = Reattach::default();

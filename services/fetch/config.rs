@@ -120,11 +120,15 @@ pub struct Flags {
 impl From<Flags> for Options {
     fn from(flags: Flags) -> Self {
         // One too long for the message is refused as too long when the job is made.
-        let time = |time: Option<Duration>| time.and_then(|time| time.min(Duration::from_secs(1 << 40)).try_into().ok());
+        let time = |time: Option<Duration>| {
+            time.and_then(|time| time.min(Duration::from_secs(1 << 40)).try_into().ok())
+        };
         Self {
             delete: flags.delete,
             // An empty one, as from an unset shell variable, must be refused rather than mean "none".
-            archive: flags.archive.map_or_else(String::new, |dir| if dir.is_empty() { ".".into() } else { dir }),
+            archive: flags.archive.map_or_else(String::new, |dir| {
+                if dir.is_empty() { ".".into() } else { dir }
+            }),
             settle: time(flags.settle),
             connections: flags.connections.unwrap_or_default(),
             poll: time(flags.poll),
@@ -151,11 +155,23 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = |(index, count): (&str, &str)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? });
-        text.split_once('/').and_then(parse).ok_or("give K/N, as in 0/4")
+        let parse = |(index, count): (&str, &str)| {
+            Some(Self {
+                index: index.parse().ok()?,
+                count: count.parse().ok()?,
+            })
+        };
+        text.split_once('/')
+            .and_then(parse)
+            .ok_or("give K/N, as in 0/4")
     }
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(text: D) -> Result<Option<T>, D::Error> {
-    String::deserialize(text)?.parse().map(Some).map_err(D::Error::custom)
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(
+    text: D,
+) -> Result<Option<T>, D::Error> {
+    String::deserialize(text)?
+        .parse()
+        .map(Some)
+        .map_err(D::Error::custom)
 }

@@ -33,7 +33,9 @@ impl Feeds {
     /// Takes new settings, and returns the feeds whose password they change.
     pub fn replace(&self, feeds: &[Feed]) -> Result<Vec<JobId>, Fault> {
         let (new, mut current) = (wanted(feeds)?, self.0.lock());
-        let changed = new.iter().filter(|(id, (_, password))| current.get(id).is_some_and(|old| old.1 != *password));
+        let changed = new
+            .iter()
+            .filter(|(id, (_, password))| current.get(id).is_some_and(|old| old.1 != *password));
         let changed = changed.map(|(id, _)| id.clone()).collect();
         *current = new;
         Ok(changed)
@@ -41,7 +43,11 @@ impl Feeds {
 
     /// The password, if any, of a feed that is still wanted with this spec.
     pub fn login(&self, id: &JobId, spec: &Spec) -> Option<Option<Secret>> {
-        self.0.lock().get(id).filter(|wanted| wanted.0 == *spec).map(|wanted| wanted.1.clone())
+        self.0
+            .lock()
+            .get(id)
+            .filter(|wanted| wanted.0 == *spec)
+            .map(|wanted| wanted.1.clone())
     }
 }
 
@@ -50,18 +56,32 @@ fn wanted(feeds: &[Feed]) -> Result<Wanted, Fault> {
     for feed in feeds {
         let mut add = || {
             let id = JobId::parse(&format!("{PREFIX}{}", feed.name))?;
-            let read = |path: &std::path::PathBuf| fs::read_to_string(path).doing(|| format!("read {}", path.display()));
+            let read = |path: &std::path::PathBuf| {
+                fs::read_to_string(path).doing(|| format!("read {}", path.display()))
+            };
             let filed = feed.password_file.as_ref().map(read).transpose()?;
-            let password = feed.password.clone().or(filed.and_then(|text| Secret::new(text.trim_end_matches(['\r', '\n']))));
-            let options = Options { watch: true, ..feed.flags.clone().into() };
-            let job = specify(feed.url.expose(), feed.destination.clone(), options, password)?;
+            let password = feed
+                .password
+                .clone()
+                .or(filed.and_then(|text| Secret::new(text.trim_end_matches(['\r', '\n']))));
+            let options = Options {
+                watch: true,
+                ..feed.flags.clone().into()
+            };
+            let job = specify(
+                feed.url.expose(),
+                feed.destination.clone(),
+                options,
+                password,
+            )?;
             Plan::new(&job.0)?;
             match wanted.insert(id, job) {
                 Some(_) => Err(Fault::bad_request("another feed has the same name")),
                 None => Ok(()),
             }
         };
-        add().map_err(|fault| Fault::new(fault.reason, format!("feed {:?}: {fault}", feed.name)))?;
+        add()
+            .map_err(|fault| Fault::new(fault.reason, format!("feed {:?}: {fault}", feed.name)))?;
     }
     Ok(wanted)
 }
@@ -74,7 +94,11 @@ pub async fn align(jobs: &Jobs<Fetcher>, restart: &[JobId]) -> Result<(), Fault>
     let mut token = PREFIX.to_owned();
     while token.starts_with(PREFIX) {
         let page = jobs.list(0, token).await?;
-        for job in page.jobs.iter().filter(|job| job.info.id.starts_with(PREFIX)) {
+        for job in page
+            .jobs
+            .iter()
+            .filter(|job| job.info.id.starts_with(PREFIX))
+        {
             // Another server on this data directory has feeds of its own.
             if job.info.state() == JobState::Running && !ours.contains(&job.info.id) {
                 continue;
@@ -88,7 +112,14 @@ pub async fn align(jobs: &Jobs<Fetcher>, restart: &[JobId]) -> Result<(), Fault>
         token = page.next_token;
     }
     for (id, (spec, _)) in wanted {
-        jobs.create(NewJob { id: Some(id.clone()), spec, password: None, resume: false, draft: None }).await?;
+        jobs.create(NewJob {
+            id: Some(id.clone()),
+            spec,
+            password: None,
+            resume: false,
+            draft: None,
+        })
+        .await?;
         jobs.retry(&id, None).await?;
     }
     Ok(())

@@ -86,9 +86,11 @@ impl Filter {
         }
         let names_an_upload = |glob: &&String| {
             let glob = glob.to_ascii_lowercase();
-            let after = |suffix: &str| ['.', '{', ','].map(|sign| format!("{sign}{}", &suffix[1..]));
+            let after =
+                |suffix: &str| ['.', '{', ','].map(|sign| format!("{sign}{}", &suffix[1..]));
             UPLOAD_PREFIXES.iter().any(|prefix| glob.contains(prefix))
-                || (UPLOAD_SUFFIXES.iter().copied().flat_map(after)).any(|mark| glob.contains(&mark))
+                || (UPLOAD_SUFFIXES.iter().copied().flat_map(after))
+                    .any(|mark| glob.contains(&mark))
         };
         Ok(Self {
             include: Globs::new(&options.include)?,
@@ -100,7 +102,8 @@ impl Filter {
 
     /// Globs see the path as it will be stored, and shards as the host spells it.
     pub fn choose(&self, remote: &[u8], local: &[u8]) -> Choice {
-        let ours = |shard: Shard| xxh3_64(remote) % u64::from(shard.count) == u64::from(shard.index);
+        let ours =
+            |shard: Shard| xxh3_64(remote) % u64::from(shard.count) == u64::from(shard.index);
         let included = self.include.is_empty() || self.include.matches(local);
         if !included || self.exclude.matches(local) || !self.shard.is_none_or(ours) {
             Choice::Excluded
@@ -122,7 +125,9 @@ fn is_upload(name: &[u8]) -> bool {
         name[start..].eq_ignore_ascii_case(suffix.as_bytes())
     };
     UPLOAD_SUFFIXES.iter().any(ends_with)
-        || UPLOAD_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        || UPLOAD_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 #[cfg(test)]
@@ -147,7 +152,9 @@ mod tests {
                 include: include.into_iter().map(String::from).collect(),
                 ..Options::default()
             };
-            let choice = Filter::new(&options).unwrap().choose(path.as_bytes(), path.as_bytes());
+            let choice = Filter::new(&options)
+                .unwrap()
+                .choose(path.as_bytes(), path.as_bytes());
             assert_eq!(choice, expected, "{include:?} {path}");
         }
     }

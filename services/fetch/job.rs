@@ -51,7 +51,10 @@ impl Work for Fetcher {
             (!options.archive.is_empty(), ", archiving"),
             (options.dry_run, ", dry run"),
         ];
-        let manner: String = manner.into_iter().filter_map(|(set, word)| set.then_some(word)).collect();
+        let manner: String = manner
+            .into_iter()
+            .filter_map(|(set, word)| set.then_some(word))
+            .collect();
         format!("{} to {}{manner}", spec.url, spec.destination)
     }
 
@@ -78,7 +81,8 @@ impl Work for Fetcher {
             true => self.watch(&run, &plan, password).await,
             false => self.drain(&run, &plan, password).await,
         };
-        run.progress.send_modify(|progress| rest(progress, Phase::Unspecified));
+        run.progress
+            .send_modify(|progress| rest(progress, Phase::Unspecified));
         match result {
             Err(_) if run.stop.is_cancelled() => Ok(Outcome::Stopped),
             other => other,
@@ -87,7 +91,12 @@ impl Work for Fetcher {
 }
 
 impl Fetcher {
-    async fn watch(&self, run: &Run<Self>, plan: &Arc<Plan>, password: Option<Secret>) -> Result<Outcome, Fault> {
+    async fn watch(
+        &self,
+        run: &Run<Self>,
+        plan: &Arc<Plan>,
+        password: Option<Secret>,
+    ) -> Result<Outcome, Fault> {
         let mut backoff = Backoff::new(Duration::from_millis(500), LONGEST_BACKOFF);
         loop {
             let began = Instant::now();
@@ -98,35 +107,69 @@ impl Fetcher {
             if began.elapsed() > LOGIN_RETRY {
                 backoff.reset();
             }
-            let wait = if fault.reason == Reason::RemoteLoginRefused { LOGIN_RETRY } else { backoff.next_wait() };
+            let wait = if fault.reason == Reason::RemoteLoginRefused {
+                LOGIN_RETRY
+            } else {
+                backoff.next_wait()
+            };
             tracing::info!("trying again in {} s: {fault}", wait.as_secs().max(1));
             run.progress.send_modify(|progress| {
                 rest(progress, Phase::Connecting);
                 note_error(progress, fault.message);
             });
-            if run.stop.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+            if run
+                .stop
+                .run_until_cancelled(tokio::time::sleep(wait))
+                .await
+                .is_none()
+            {
                 return Ok(Outcome::Stopped);
             }
         }
     }
 
-    async fn drain(&self, run: &Run<Self>, plan: &Arc<Plan>, password: Option<Secret>) -> Result<Outcome, Fault> {
-        run.progress.send_modify(|progress| rest(progress, Phase::Connecting));
-        match run.stop.run_until_cancelled(self.prepare(run, plan, password)).await {
+    async fn drain(
+        &self,
+        run: &Run<Self>,
+        plan: &Arc<Plan>,
+        password: Option<Secret>,
+    ) -> Result<Outcome, Fault> {
+        run.progress
+            .send_modify(|progress| rest(progress, Phase::Connecting));
+        match run
+            .stop
+            .run_until_cancelled(self.prepare(run, plan, password))
+            .await
+        {
             Some(drain) => drain?.run().await,
             None => Ok(Outcome::Stopped),
         }
     }
 
-    async fn prepare<'a>(&self, run: &'a Run<Self>, plan: &Arc<Plan>, password: Option<Secret>) -> Result<Drain<'a>, Fault> {
-        let (remote, dialer) = (plan.remote.clone().or_password(password), self.context.dialer.clone());
+    async fn prepare<'a>(
+        &self,
+        run: &'a Run<Self>,
+        plan: &Arc<Plan>,
+        password: Option<Secret>,
+    ) -> Result<Drain<'a>, Fault> {
+        let (remote, dialer) = (
+            plan.remote.clone().or_password(password),
+            self.context.dialer.clone(),
+        );
         let (timeout, pipelining) = (plan.timeout, plan.options.pipelining);
-        let host = Arc::new(blocking(move || Host::new(remote.or_netrc()?, dialer, timeout, pipelining)).await?);
+        let host = Arc::new(
+            blocking(move || Host::new(remote.or_netrc()?, dialer, timeout, pipelining)).await?,
+        );
         let (session, source, archive) = explore(&host, plan).await?;
 
         let (destination, ledger) = if plan.options.dry_run {
             let (plan, context) = (plan.clone(), self.context.clone());
-            (None, blocking(move || Destination::peek_ledger(&plan, &context)).await?.map(Arc::new))
+            (
+                None,
+                blocking(move || Destination::peek_ledger(&plan, &context))
+                    .await?
+                    .map(Arc::new),
+            )
         } else {
             let destination = Destination::open(plan.clone(), &self.context, &self.chunks).await?;
             let ledger = destination.ledger.clone();
@@ -137,7 +180,9 @@ impl Fetcher {
             let done = run.dir.join("fresh");
             blocking(move || match done.exists() {
                 true => Ok(()),
-                false => ledger.start_afresh().and_then(|()| durable::write(&done, b"").doing(|| "record the fresh start")),
+                false => ledger
+                    .start_afresh()
+                    .and_then(|()| durable::write(&done, b"").doing(|| "record the fresh start")),
             })
             .await?;
         }
@@ -160,8 +205,14 @@ impl Fetcher {
 
 /// A host that cannot be reached, or refuses the login, fails at once. One that is busy is waited
 /// for, and one that breaks off gets a few more tries.
-async fn explore(host: &Arc<Host>, plan: &Plan) -> Result<(Session, Source, Option<Archive>), Fault> {
-    let (began, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_secs(3)));
+async fn explore(
+    host: &Arc<Host>,
+    plan: &Plan,
+) -> Result<(Session, Source, Option<Archive>), Fault> {
+    let (began, mut backoff) = (
+        Instant::now(),
+        Backoff::new(Duration::from_millis(50), Duration::from_secs(3)),
+    );
     let mut breaks = 0..3;
     loop {
         let explored = async {
@@ -171,7 +222,9 @@ async fn explore(host: &Arc<Host>, plan: &Plan) -> Result<(Session, Source, Opti
         };
         match explored.await {
             Err(Error::Crowded(_)) if began.elapsed() < 2 * plan.timeout => backoff.wait().await,
-            Err(Error::Lost(_)) if began.elapsed() < plan.timeout && breaks.next().is_some() => backoff.wait().await,
+            Err(Error::Lost(_)) if began.elapsed() < plan.timeout && breaks.next().is_some() => {
+                backoff.wait().await
+            }
             other => return Ok(other?),
         }
     }
@@ -182,13 +235,25 @@ fn is_lasting(fault: &Fault) -> bool {
     use Reason::*;
     matches!(
         fault.reason,
-        BadRequest | BadUrl | BadInput | NotSupported | PathNotAllowed | HostNotAllowed | InUse | FormatTooNew | DataDamaged
+        BadRequest
+            | BadUrl
+            | BadInput
+            | NotSupported
+            | PathNotAllowed
+            | HostNotAllowed
+            | InUse
+            | FormatTooNew
+            | DataDamaged
     )
 }
 
 /// Clears what is true only of a run that is under way.
 fn rest(progress: &mut Progress, phase: Phase) {
     progress.set_phase(phase);
-    (progress.connections, progress.files_per_second, progress.bytes_per_second) = (0, 0, 0);
+    (
+        progress.connections,
+        progress.files_per_second,
+        progress.bytes_per_second,
+    ) = (0, 0, 0);
     (progress.bytes_partial, progress.time_left) = (0, None);
 }

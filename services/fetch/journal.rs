@@ -21,7 +21,11 @@ use crate::{
     proto::fetch::v1::FileRecord,
 };
 
-const FORMAT: Format = Format { name: "journal", magic: *b"HYFJOURN", version: 1 };
+const FORMAT: Format = Format {
+    name: "journal",
+    magic: *b"HYFJOURN",
+    version: 1,
+};
 const HEADER: u64 = Format::HEADER_LEN as u64;
 const SEGMENT_BYTES: u64 = 32 << 20;
 const SEGMENT_AGE: Duration = Duration::from_secs(3600);
@@ -48,16 +52,24 @@ struct Segment {
 
 impl Journals {
     pub fn new(data_dir: &Path, retention: Duration) -> Self {
-        Self { root: data_dir.join("fetch/journals"), retention }
+        Self {
+            root: data_dir.join("fetch/journals"),
+            retention,
+        }
     }
 
     pub fn writer(&self, id: &JobId) -> Writer {
-        Writer { dir: self.dir(id), segment_age: SEGMENT_AGE.min(self.retention / 2), segment: None }
+        Writer {
+            dir: self.dir(id),
+            segment_age: SEGMENT_AGE.min(self.retention / 2),
+            segment: None,
+        }
     }
 
     /// The jobs that have a journal, in order.
     pub fn jobs(&self) -> Result<Vec<JobId>, Fault> {
-        names(&self.root, |name| JobId::parse(name).ok()).doing(|| format!("list {}", self.root.display()))
+        names(&self.root, |name| JobId::parse(name).ok())
+            .doing(|| format!("list {}", self.root.display()))
     }
 
     /// Some of the records after `cursor`, which is 0 for the oldest kept. None means that there are no more.
@@ -65,7 +77,12 @@ impl Journals {
         let dir = self.dir(id);
         let doing = || format!("read the journal in {}", dir.display());
         let starts = segments(&dir).doing(doing)?;
-        let outside = |why| Fault::new(Reason::LimitExceeded, format!("the cursor {why}; start again from 0"));
+        let outside = |why| {
+            Fault::new(
+                Reason::LimitExceeded,
+                format!("the cursor {why}; start again from 0"),
+            )
+        };
         let first = match starts.iter().rposition(|&start| start <= cursor) {
             None if cursor > 0 => return Err(outside("is before records that have expired")),
             found => found.unwrap_or(0),
@@ -76,7 +93,10 @@ impl Journals {
                 Err(error) if error.kind() == ErrorKind::NotFound => return self.read(id, cursor),
                 other => other.doing(doing)?,
             };
-            let (length, from) = (file.metadata().doing(doing)?.len(), cursor.saturating_sub(start));
+            let (length, from) = (
+                file.metadata().doing(doing)?.len(),
+                cursor.saturating_sub(start),
+            );
             if from > length {
                 return Err(outside("is not one of this journal's"));
             }
@@ -84,8 +104,13 @@ impl Journals {
             if from >= length {
                 continue;
             }
-            let (mut header, mut bytes) = ([0; HEADER as usize], vec![0; (length - from).min(READ_BYTES) as usize]);
-            file.read_exact_at(&mut header, 0).and_then(|()| file.read_exact_at(&mut bytes, from)).doing(doing)?;
+            let (mut header, mut bytes) = (
+                [0; HEADER as usize],
+                vec![0; (length - from).min(READ_BYTES) as usize],
+            );
+            file.read_exact_at(&mut header, 0)
+                .and_then(|()| file.read_exact_at(&mut bytes, from))
+                .doing(doing)?;
             // What a power cut leaves of a segment that was never synced.
             if header == [0; HEADER as usize] {
                 continue;
@@ -116,13 +141,25 @@ impl Journals {
                 if exists(&id) {
                     starts.pop();
                 }
-                for path in starts.into_iter().map(|start| dir.join(segment_name(start))) {
-                    if fs::metadata(&path)?.modified()?.elapsed().unwrap_or_default() < self.retention {
+                for path in starts
+                    .into_iter()
+                    .map(|start| dir.join(segment_name(start)))
+                {
+                    if fs::metadata(&path)?
+                        .modified()?
+                        .elapsed()
+                        .unwrap_or_default()
+                        < self.retention
+                    {
                         return Ok(());
                     }
                     fs::remove_file(path)?;
                 }
-                if exists(&id) { Ok(()) } else { fs::remove_dir(&dir) }
+                if exists(&id) {
+                    Ok(())
+                } else {
+                    fs::remove_dir(&dir)
+                }
             };
             match expire() {
                 // Another process is doing the same.
@@ -151,11 +188,14 @@ impl Writer {
             frames.extend(crc_fast::crc32_iscsi(&body).to_le_bytes());
             frames.extend(body);
         }
-        self.write(&frames).doing(|| format!("write the journal in {}", self.dir.display()))
+        self.write(&frames)
+            .doing(|| format!("write the journal in {}", self.dir.display()))
     }
 
     fn write(&mut self, frames: &[u8]) -> io::Result<()> {
-        self.segment.take_if(|segment| segment.length >= SEGMENT_BYTES || segment.opened.elapsed() >= self.segment_age);
+        self.segment.take_if(|segment| {
+            segment.length >= SEGMENT_BYTES || segment.opened.elapsed() >= self.segment_age
+        });
         let segment = match &mut self.segment {
             Some(segment) => segment,
             none => none.insert(Segment::create(&self.dir)?),
@@ -178,7 +218,11 @@ impl Segment {
         let file = File::create(dir.join(segment_name(start)))?;
         file.write_all_at(&FORMAT.header(), 0)?;
         durable::sync_dir(dir)?;
-        Ok(Self { file, length: HEADER, opened: Instant::now() })
+        Ok(Self {
+            file,
+            length: HEADER,
+            opened: Instant::now(),
+        })
     }
 }
 
@@ -187,9 +231,15 @@ fn decode(mut bytes: &[u8], mut cursor: u64, id: &JobId) -> Vec<FileRecord> {
     let next = || {
         let (length, checksum) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
         let body = bytes.split_off(..length as usize)?;
-        let record = FileRecord::decode(body).ok().filter(|_| length > 0 && crc_fast::crc32_iscsi(body) == checksum)?;
+        let record = FileRecord::decode(body)
+            .ok()
+            .filter(|_| length > 0 && crc_fast::crc32_iscsi(body) == checksum)?;
         cursor += 8 + u64::from(length);
-        Some(FileRecord { cursor, job_id: id.to_string(), ..record })
+        Some(FileRecord {
+            cursor,
+            job_id: id.to_string(),
+            ..record
+        })
     };
     std::iter::from_fn(next).collect()
 }
@@ -199,7 +249,11 @@ fn segment_name(start: u64) -> String {
 }
 
 fn segments(dir: &Path) -> io::Result<Vec<u64>> {
-    names(dir, |name| name.parse().ok().filter(|&start| segment_name(start) == name))
+    names(dir, |name| {
+        name.parse()
+            .ok()
+            .filter(|&start| segment_name(start) == name)
+    })
 }
 
 fn names<T: Ord>(dir: &Path, parse: impl Fn(&str) -> Option<T>) -> io::Result<Vec<T>> {
@@ -220,7 +274,10 @@ mod tests {
     use super::*;
 
     fn record(name: &str) -> [FileRecord; 1] {
-        [FileRecord { name: name.into(), ..FileRecord::default() }]
+        [FileRecord {
+            name: name.into(),
+            ..FileRecord::default()
+        }]
     }
 
     #[test]
@@ -228,18 +285,28 @@ mod tests {
         let (dir, id) = (tempfile::tempdir().unwrap(), JobId::generate());
         let journals = Journals::new(dir.path(), Duration::ZERO);
         let mut writer = Journals::new(dir.path(), SEGMENT_AGE).writer(&id);
-        writer.append(&record("a")).and_then(|()| writer.append(&record("torn"))).unwrap();
+        writer
+            .append(&record("a"))
+            .and_then(|()| writer.append(&record("torn")))
+            .unwrap();
         let torn = writer.segment.unwrap();
         torn.file.set_len(torn.length - 1).unwrap();
         journals.writer(&id).append(&record("b")).unwrap();
 
-        let [a] = &journals.read(&id, 0).unwrap()[..] else { panic!() };
-        let [b] = &journals.read(&id, a.cursor).unwrap()[..] else { panic!() };
+        let [a] = &journals.read(&id, 0).unwrap()[..] else {
+            panic!()
+        };
+        let [b] = &journals.read(&id, a.cursor).unwrap()[..] else {
+            panic!()
+        };
         assert_eq!((&*a.name, &*b.name), ("a", "b"));
         assert_eq!(journals.read(&id, b.cursor), Ok(vec![]));
 
         journals.expire(|_| true).unwrap();
-        assert_eq!(journals.read(&id, a.cursor).unwrap_err().reason, Reason::LimitExceeded);
+        assert_eq!(
+            journals.read(&id, a.cursor).unwrap_err().reason,
+            Reason::LimitExceeded
+        );
         assert_eq!(journals.read(&id, 0), Ok(vec![b.clone()]));
         journals.expire(|_| false).unwrap();
         assert_eq!(journals.jobs(), Ok(vec![]));

@@ -27,7 +27,10 @@ pub use self::{
     ftp::SCHEMES,
     plan::CHUNKS_SCHEME,
 };
-use self::{delivery::Destination, feeds::Feeds, job::Fetcher, journal::Journals, metrics::Counters, plan::Plan};
+use self::{
+    delivery::Destination, feeds::Feeds, job::Fetcher, journal::Journals, metrics::Counters,
+    plan::Plan,
+};
 use crate::{
     base::{Fault, Secret, blocking, remote::Remote},
     client::Connection,
@@ -46,7 +49,11 @@ pub struct Service {
 
 impl Service {
     /// `chunks` leads to the ChunkStore that `chunks://` destinations are in.
-    pub async fn start(config: &Config, context: &Context, chunks: Connection) -> Result<Self, Fault> {
+    pub async fn start(
+        config: &Config,
+        context: &Context,
+        chunks: Connection,
+    ) -> Result<Self, Fault> {
         let fetcher = Fetcher {
             context: context.clone(),
             chunks,
@@ -54,18 +61,24 @@ impl Service {
             counters: Counters::register(&context.metrics),
             feeds: Feeds::new(&config.feeds)?,
         };
-        let service = Self { jobs: Arc::new(Jobs::open(fetcher, context).await?) };
+        let service = Self {
+            jobs: Arc::new(Jobs::open(fetcher, context).await?),
+        };
         metrics::register_gauges(&context.metrics, Arc::downgrade(&service.jobs));
         if context.role == Role::Server {
             feeds::align(&service.jobs, &[]).await?;
         }
-        context.tasks.spawn(service.clone().expire_journals(config.journal_retention));
+        context
+            .tasks
+            .spawn(service.clone().expire_journals(config.journal_retention));
         Ok(service)
     }
 
     /// Brings the feeds in line with `config`. If any of them is wrong, all stay as they are.
     pub async fn reload(&self, config: &Config) {
-        let aligned = async { feeds::align(&self.jobs, &self.jobs.work().feeds.replace(&config.feeds)?).await };
+        let aligned = async {
+            feeds::align(&self.jobs, &self.jobs.work().feeds.replace(&config.feeds)?).await
+        };
         if let Err(fault) = aligned.await {
             tracing::error!("cannot bring the feeds in line with the settings: {fault}");
         }
@@ -74,13 +87,28 @@ impl Service {
     async fn create(&self, request: CreateJobRequest) -> Result<Snapshot<Fetcher>, Fault> {
         let id = JobId::parse_optional(&request.id)?;
         if id.as_ref().is_some_and(|id| feeds::name_of(id).is_some()) {
-            return Err(Fault::bad_request("ids that start with feed- belong to the feeds of the settings file; choose another"));
+            return Err(Fault::bad_request(
+                "ids that start with feed- belong to the feeds of the settings file; choose another",
+            ));
         }
         let options = request.options.unwrap_or_default();
-        let (spec, password) = specify(&request.url, request.destination, options, Secret::new(request.password))?;
+        let (spec, password) = specify(
+            &request.url,
+            request.destination,
+            options,
+            Secret::new(request.password),
+        )?;
         let fetcher = self.jobs.work();
         Destination::check(&Plan::new(&spec)?, &fetcher.context, &fetcher.chunks).await?;
-        self.jobs.create(NewJob { id, spec, password, resume: request.resume, draft: None }).await
+        self.jobs
+            .create(NewJob {
+                id,
+                spec,
+                password,
+                resume: request.resume,
+                draft: None,
+            })
+            .await
     }
 
     async fn delete(&self, id: JobId) -> Result<(), Fault> {
@@ -94,10 +122,16 @@ impl Service {
         let every = retention.clamp(Duration::from_secs(1), EXPIRE_EVERY);
         loop {
             let jobs = self.jobs.clone();
-            if let Err(fault) = blocking(move || jobs.work().journals.expire(|id| jobs.dir(id).exists())).await {
+            if let Err(fault) =
+                blocking(move || jobs.work().journals.expire(|id| jobs.dir(id).exists())).await
+            {
                 tracing::warn!("cannot remove old journals: {fault}");
             }
-            if shutdown.run_until_cancelled(tokio::time::sleep(every)).await.is_none() {
+            if shutdown
+                .run_until_cancelled(tokio::time::sleep(every))
+                .await
+                .is_none()
+            {
                 return;
             }
         }
@@ -105,9 +139,18 @@ impl Service {
 }
 
 /// Parts a request into what may be stored and shown, and its password.
-fn specify(url: &str, destination: String, options: Options, password: Option<Secret>) -> Result<(Spec, Option<Secret>), Fault> {
+fn specify(
+    url: &str,
+    destination: String,
+    options: Options,
+    password: Option<Secret>,
+) -> Result<(Spec, Option<Secret>), Fault> {
     let remote = Remote::parse(url, SCHEMES)?.or_password(password);
-    let spec = Spec { url: remote.url.into(), destination, options: Some(options) };
+    let spec = Spec {
+        url: remote.url.into(),
+        destination,
+        options: Some(options),
+    };
     Ok((spec, remote.password))
 }
 

@@ -16,7 +16,7 @@ const LONGEST_NAME: usize = 255;
 pub type Key = u128;
 
 /// A path beneath the source directory, which is itself the empty path.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RemotePath(Arc<[u8]>);
 
 impl RemotePath {
@@ -136,7 +136,10 @@ mod tests {
     #[test]
     fn name_cannot_leave_its_directory_or_end_a_command() {
         for name in ["", ".", "..", "../x", "/etc/x", "a\nDELE b", "a\r", "a\0"] {
-            assert!(RemotePath::default().join(name.as_bytes()).is_err(), "{name:?}");
+            assert!(
+                RemotePath::default().join(name.as_bytes()).is_err(),
+                "{name:?}"
+            );
         }
     }
 

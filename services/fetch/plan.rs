@@ -58,7 +58,9 @@ impl Plan {
             remote,
             target: Target::parse(&spec.destination)?,
             filter: Filter::new(&options)?,
-            list_command: list_command.map(|text| ListCommand::parse(text)).transpose()?,
+            list_command: list_command
+                .map(|text| ListCommand::parse(text))
+                .transpose()?,
             encoding: encoding(&options.encoding)?,
             connections: match options.connections {
                 0 => 16,
@@ -71,13 +73,18 @@ impl Plan {
             timeout: duration("timeout", options.timeout, 30)?,
             options,
         };
-        plan.contradiction().map_or(Ok(plan), |why| Err(Fault::bad_request(why)))
+        plan.contradiction()
+            .map_or(Ok(plan), |why| Err(Fault::bad_request(why)))
     }
 
     fn contradiction(&self) -> Option<&'static str> {
         let options = &self.options;
-        let sendable = |text: &str| text.len() <= LONGEST_PATH && fits_in_a_command(text.as_bytes());
-        let names_only = self.list_command.as_ref().is_some_and(ListCommand::names_only);
+        let sendable =
+            |text: &str| text.len() <= LONGEST_PATH && fits_in_a_command(text.as_bytes());
+        let names_only = self
+            .list_command
+            .as_ref()
+            .is_some_and(ListCommand::names_only);
         [
             (options.delete && self.archives(), "give delete or archive, not both"),
             (options.dry_run && options.watch, "a dry run cannot watch; give one of the two"),
@@ -137,7 +144,11 @@ impl Target {
         if prefix.last().is_some_and(|&last| last != b'/') {
             prefix.push(b'/');
         }
-        Ok(Self::Chunks { table, family, prefix })
+        Ok(Self::Chunks {
+            table,
+            family,
+            prefix,
+        })
     }
 }
 
@@ -171,7 +182,11 @@ fn encoding(label: &str) -> Result<Option<&'static Encoding>, Fault> {
     }
 }
 
-fn duration(name: &str, given: Option<prost_types::Duration>, seconds: u64) -> Result<Duration, Fault> {
+fn duration(
+    name: &str,
+    given: Option<prost_types::Duration>,
+    seconds: u64,
+) -> Result<Duration, Fault> {
     let Some(given) = given else {
         return Ok(Duration::from_secs(seconds));
     };

@@ -25,7 +25,10 @@ const MOST_EXAMINED: usize = 500_000;
 const POLL: Duration = Duration::from_millis(100);
 
 impl Service {
-    pub(super) async fn search(&self, request: ListFilesRequest) -> Result<ListFilesResponse, Fault> {
+    pub(super) async fn search(
+        &self,
+        request: ListFilesRequest,
+    ) -> Result<ListFilesResponse, Fault> {
         let journals = self.jobs.work().journals.clone();
         let mut jobs = blocking({
             let journals = journals.clone();
@@ -41,7 +44,11 @@ impl Service {
         blocking(move || page(&journals, &jobs, &request)).await
     }
 
-    pub(super) fn follow(&self, id: JobId, mut cursor: u64) -> impl Stream<Item = Result<WatchFilesResponse, Fault>> + use<> {
+    pub(super) fn follow(
+        &self,
+        id: JobId,
+        mut cursor: u64,
+    ) -> impl Stream<Item = Result<WatchFilesResponse, Fault>> + use<> {
         let jobs = self.jobs.clone();
         async_stream::try_stream! {
             let mut sent: Option<Instant> = None;
@@ -70,11 +77,17 @@ impl Service {
 }
 
 /// A token is a job's id and a cursor in its journal.
-fn page(journals: &Journals, jobs: &[JobId], request: &ListFilesRequest) -> Result<ListFilesResponse, Fault> {
+fn page(
+    journals: &Journals,
+    jobs: &[JobId],
+    request: &ListFilesRequest,
+) -> Result<ListFilesResponse, Fault> {
     let (first, start) = match request.page_token.as_str() {
         "" => ("", 0),
-        token => (token.split_once(':').and_then(|(job, cursor)| Some((job, cursor.parse().ok()?))))
-            .ok_or_else(|| Fault::bad_request("the page token is not one that ListFiles gave"))?,
+        token => (token
+            .split_once(':')
+            .and_then(|(job, cursor)| Some((job, cursor.parse().ok()?))))
+        .ok_or_else(|| Fault::bad_request("the page token is not one that ListFiles gave"))?,
     };
     let size = match request.page_size as usize {
         0 => DEFAULT_PAGE,
@@ -82,14 +95,24 @@ fn page(journals: &Journals, jobs: &[JobId], request: &ListFilesRequest) -> Resu
     };
     let globs = Globs::new(Some(&request.name).filter(|name| !name.is_empty()))?;
     let wanted = |file: &FileRecord| {
-        let names = [file.name.as_bytes(), &file.name_bytes, file.stored_as.as_bytes(), &file.stored_as_bytes];
+        let names = [
+            file.name.as_bytes(),
+            &file.name_bytes,
+            file.stored_as.as_bytes(),
+            &file.stored_as_bytes,
+        ];
         (request.outcome == 0 || request.outcome == file.outcome)
-            && (globs.is_empty() || names.iter().any(|name| !name.is_empty() && globs.matches(name)))
+            && (globs.is_empty()
+                || names
+                    .iter()
+                    .any(|name| !name.is_empty() && globs.matches(name)))
     };
     let (mut page, mut bytes, mut examined) = (ListFilesResponse::default(), 0, 0);
     for job in jobs.iter().filter(|job| job.as_str() >= first) {
         let mut cursor = if job.as_str() == first { start } else { 0 };
-        while let files = journals.read(job, cursor)? && !files.is_empty() {
+        while let files = journals.read(job, cursor)?
+            && !files.is_empty()
+        {
             for file in files {
                 if page.files.len() == size || bytes > PAGE_BYTES || examined == MOST_EXAMINED {
                     page.next_page_token = format!("{job}:{cursor}");

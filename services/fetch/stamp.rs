@@ -27,7 +27,7 @@ impl Stamp {
     }
 
     pub fn system_time(&self) -> Option<SystemTime> {
-        self.modified.map(SystemTime::from)
+        self.modified?.try_into().ok()
     }
 
     /// Whether its time, by the host's clock, is at least `age` before `now`.

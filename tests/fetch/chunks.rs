@@ -10,10 +10,20 @@ const DEST: &str = "chunks://calls/raw/site";
 
 /// The objects under the prefix, read back through `haulyard chunk`.
 fn objects(home: &Sandbox, options: &[&str]) -> Tree {
-    let chunk = |args: &[&str]| home.haulyard(["chunk"]).args(args).args(["--table", "calls", "--family", "raw"]).args(options).run().ok();
+    let chunk = |args: &[&str]| {
+        home.haulyard(["chunk"])
+            .args(args)
+            .args(["--table", "calls", "--family", "raw"])
+            .args(options)
+            .run()
+            .ok()
+    };
     let read = |object: &Value| {
         let key = object["key"].as_str().unwrap();
-        (key.strip_prefix("site/").unwrap().into(), chunk(&["get", key]).stdout)
+        (
+            key.strip_prefix("site/").unwrap().into(),
+            chunk(&["get", key]).stdout,
+        )
     };
     chunk(&["ls", "--json"]).json().iter().map(read).collect()
 }
@@ -21,7 +31,12 @@ fn objects(home: &Sandbox, options: &[&str]) -> Tree {
 #[test]
 fn files_become_objects_and_no_only_copy_is_replaced() {
     let (ftp, home) = (FtpServer::vsftpd(), Sandbox::new());
-    let fetch = |options: &[&str]| home.haulyard(["fetch", &ftp.url(), DEST, "-r"]).args(options).run().ok();
+    let fetch = |options: &[&str]| {
+        home.haulyard(["fetch", &ftp.url(), DEST, "-r"])
+            .args(options)
+            .run()
+            .ok()
+    };
     let mut expected = files(&[("a", "one"), ("sub/empty", "")]);
     expected.insert("large".into(), random_bytes(1, LARGE + 1));
     ftp.put_all(&expected);
@@ -35,26 +50,50 @@ fn files_become_objects_and_no_only_copy_is_replaced() {
     fetch(&["--delete"]);
     ftp.put("a", "third");
     fetch(&[]);
-    expected.extend(files(&[("a", "longer"), ("a~1", "second"), ("a~2", "third")]));
+    expected.extend(files(&[
+        ("a", "longer"),
+        ("a~1", "second"),
+        ("a~2", "third"),
+    ]));
     assert_same(&objects(&home, &[]), &expected);
 }
 
 #[test]
 fn remote_store_that_goes_away_pauses_the_job() {
-    let (ftp, home, store_home, all) = (FtpServer::vsftpd(), Sandbox::new(), Sandbox::new(), many(25));
+    let (ftp, home, store_home, all) = (
+        FtpServer::vsftpd(),
+        Sandbox::new(),
+        Sandbox::new(),
+        many(25),
+    );
     let mut store = store_home.serve(["chunkstore"]);
     let server = home.serve(["fetch", "--chunk-server", &store.address]);
     ftp.put("first", "1");
-    let mut watch = home.haulyard(["fetch", &ftp.url(), DEST, "--delete", "--watch", "--poll", "50ms", "--server", &server.address]);
+    let mut watch = home.haulyard([
+        "fetch",
+        &ftp.url(),
+        DEST,
+        "--delete",
+        "--watch",
+        "--poll",
+        "50ms",
+        "--server",
+        &server.address,
+    ]);
     let watch = watch.start();
     wait_until("the first file", || count(&ftp.root) == 0);
     store.process.kill();
     ftp.put_all(&all);
-    wait_until("the notice", || watch.stderr().contains("paused, and removing nothing more"));
+    wait_until("the notice", || {
+        watch.stderr().contains("paused, and removing nothing more")
+    });
     assert_same(&tree(&ftp.root), &all);
     store.restart();
     wait_until("the other files", || count(&ftp.root) == 0);
-    assert_same(&objects(&store_home, &["--server", &store.address]), &all.into_iter().chain(files(&[("first", "1")])).collect());
+    assert_same(
+        &objects(&store_home, &["--server", &store.address]),
+        &all.into_iter().chain(files(&[("first", "1")])).collect(),
+    );
 }
 
 #[test]
@@ -62,7 +101,16 @@ fn killed_command_leaves_each_file_once_in_a_remote_store() {
     let (ftp, home, all) = (FtpServer::vsftpd(), Sandbox::new(), many(40));
     ftp.put_all(&all);
     let store = home.serve(["chunkstore"]);
-    let mut fetch = home.haulyard(["fetch", &ftp.url(), DEST, "--delete", "--bandwidth", "20KB", "--chunk-server", &store.address]);
+    let mut fetch = home.haulyard([
+        "fetch",
+        &ftp.url(),
+        DEST,
+        "--delete",
+        "--bandwidth",
+        "20KB",
+        "--chunk-server",
+        &store.address,
+    ]);
     for left in [35, 20] {
         let _killed = fetch.start();
         wait_until("some deletions", || count(&ftp.root) <= left);

@@ -23,7 +23,12 @@ use crate::support::{
 fn interrupted(signal: Signal, change: fn(&mut [u8])) -> [Vec<u8>; 3] {
     let (ftp, user, first) = (FtpServer::vsftpd(), User::new(), random_bytes(1, 4 * LARGE));
     ftp.put("a", &first);
-    let mut fetch = user.command(&ftp.url(), &["--delete", "--bandwidth", "2MB", "--connections", "64"]).start();
+    let mut fetch = user
+        .command(
+            &ftp.url(),
+            &["--delete", "--bandwidth", "2MB", "--connections", "64"],
+        )
+        .start();
     wait_until("a checkpoint", || user.synced() >= 1 << 20);
     fetch.signal(signal);
     fetch.wait();
@@ -57,12 +62,17 @@ fn stopped_download_is_resumed() {
 fn produce(ftp: &FtpServer, mut random: SmallRng) -> Vec<Vec<u8>> {
     let mut produced = Vec::new();
     for serial in 0..400_u64 {
-        let length = if serial % 40 == 0 { random.random_range(LARGE / 2..LARGE) } else { random.random_range(8..9000) };
+        let length = if serial % 40 == 0 {
+            random.random_range(LARGE / 2..LARGE)
+        } else {
+            random.random_range(8..9000)
+        };
         let contents = random_bytes(serial, length);
         let reused = format!("again-{}", serial % 5);
         match random.random_range(0..4) {
             0 => {
-                let mut file = fs::File::create_new(ftp.path(format!("appended-{serial}"))).unwrap();
+                let mut file =
+                    fs::File::create_new(ftp.path(format!("appended-{serial}"))).unwrap();
                 for piece in contents.chunks(length.div_ceil(4)) {
                     file.write_all(piece).unwrap();
                     thread::sleep(Duration::from_millis(random.random_range(0..25)));
@@ -72,7 +82,10 @@ fn produce(ftp: &FtpServer, mut random: SmallRng) -> Vec<Vec<u8>> {
             _ => {
                 let draft = ftp.path(format!("renamed-{serial}.tmp"));
                 fs::write(&draft, &contents).unwrap();
-                fs::File::open(&draft).unwrap().set_modified(long_ago()).unwrap();
+                fs::File::open(&draft)
+                    .unwrap()
+                    .set_modified(long_ago())
+                    .unwrap();
                 fs::rename(&draft, draft.with_extension("")).unwrap();
             }
         }
@@ -85,10 +98,21 @@ fn produce(ftp: &FtpServer, mut random: SmallRng) -> Vec<Vec<u8>> {
 #[test]
 fn chaos_delivers_every_byte_exactly_once() {
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (ftp, user, mut random) = (FtpServer::vsftpd(), User::new(), SmallRng::seed_from_u64(seed));
+    let (ftp, user, mut random) = (
+        FtpServer::vsftpd(),
+        User::new(),
+        SmallRng::seed_from_u64(seed),
+    );
     let proxy = CuttingProxy::to(ftp.port);
-    let (url, options) = (ftp.url_at(proxy.port), ["--delete", "--settle", "2s", "--connections", "6"]);
-    let watch = || user.command(&url, &options).args(["--watch", "--poll", "20ms", "--bandwidth", "8MB"]).start();
+    let (url, options) = (
+        ftp.url_at(proxy.port),
+        ["--delete", "--settle", "2s", "--connections", "6"],
+    );
+    let watch = || {
+        user.command(&url, &options)
+            .args(["--watch", "--poll", "20ms", "--bandwidth", "8MB"])
+            .start()
+    };
     let (mut produced, kills) = thread::scope(|scope| {
         let producer = scope.spawn(|| produce(&ftp, SmallRng::seed_from_u64(!seed)));
         let (mut fetch, mut kills) = (watch(), 0);
@@ -106,13 +130,22 @@ fn chaos_delivers_every_byte_exactly_once() {
         }
         (producer.join().unwrap(), kills)
     });
-    assert!(kills > 3 && count(&user.out) > 20, "{kills} kills, {} files", count(&user.out));
+    assert!(
+        kills > 3 && count(&user.out) > 20,
+        "{kills} kills, {} files",
+        count(&user.out)
+    );
     user.fetch(&url, &options).ok();
     assert_same(&tree(&ftp.root), &Tree::new());
     let mut arrived: Vec<_> = user.files().into_values().collect();
     arrived.sort();
     produced.sort();
-    assert!(arrived == produced, "seed {seed}: {} of {} arrived", arrived.len(), produced.len());
+    assert!(
+        arrived == produced,
+        "seed {seed}: {} of {} arrived",
+        arrived.len(),
+        produced.len()
+    );
 }
 
 #[test]
@@ -123,19 +156,41 @@ fn power_cut_finds_every_deleted_file_intact() {
     let mut all = Tree::new();
     // One file at a time is synced by itself, and many together.
     for (round, files) in [1, 1, 5, 600, 600].into_iter().enumerate() {
-        let mut batch: Tree = many(files).into_iter().map(|(name, bytes)| ([format!("d{round}/").into_bytes(), name].concat(), [&bytes[..], b"."].concat())).collect();
+        let mut batch: Tree = many(files)
+            .into_iter()
+            .map(|(name, bytes)| {
+                (
+                    [format!("d{round}/").into_bytes(), name].concat(),
+                    [&bytes[..], b"."].concat(),
+                )
+            })
+            .collect();
         if round % 2 == 1 {
-            batch.insert(format!("d{round}/file-0.dat").into(), random_bytes(9, LARGE));
+            batch.insert(
+                format!("d{round}/file-0.dat").into(),
+                random_bytes(9, LARGE),
+            );
         }
         ftp.put_all(&batch);
         all.extend(batch);
-        let mut fetch = user.command(&ftp.url(), &["--delete", "-r", "--bandwidth", "10MB"]).start();
-        wait_until("a deletion", || count(&ftp.path(format!("d{round}"))) <= files as usize * 2 / 3);
+        let mut fetch = user
+            .command(&ftp.url(), &["--delete", "-r", "--bandwidth", "10MB"])
+            .start();
+        wait_until("a deletion", || {
+            count(&ftp.path(format!("d{round}"))) <= files as usize * 2 / 3
+        });
         fetch.kill();
         let after = disk.after_power_cut();
         let (kept, left) = (tree(&after.path().join("out")), tree(&ftp.root));
-        let expected = all.iter().filter(|(name, _)| !left.contains_key(*name) || kept.contains_key(*name));
-        assert_same(&kept, &expected.map(|(name, bytes)| (name.clone(), bytes.clone())).collect());
+        let expected = all
+            .iter()
+            .filter(|(name, _)| !left.contains_key(*name) || kept.contains_key(*name));
+        assert_same(
+            &kept,
+            &expected
+                .map(|(name, bytes)| (name.clone(), bytes.clone()))
+                .collect(),
+        );
     }
 }
 
@@ -146,7 +201,9 @@ fn full_disk_pauses_and_says_so_until_there_is_room() {
         let (ftp, disk, mut user) = (FtpServer::vsftpd(), Disk::tmpfs(8), User::new());
         user.out = disk.path().join("out");
         let (files, length) = if large { (5, LARGE) } else { (60, 200_000) };
-        let all: Tree = (0..files).map(|seed| (seed.to_string().into(), random_bytes(seed, length))).collect();
+        let all: Tree = (0..files)
+            .map(|seed| (seed.to_string().into(), random_bytes(seed, length)))
+            .collect();
         ftp.put_all(&all);
         let mut fetch = user.command(&ftp.url(), &["--delete"]).start();
         wait_until("the notice", || fetch.stderr().contains("the disk is full"));

@@ -19,10 +19,14 @@ fn survives(resumable: bool, first: fn(&mut Client) -> io::Result<bool>) -> Vec<
         _ => Ok(false),
     });
     let user = User::new();
-    user.fetch(&ftp.url(), &["--delete", "--timeout", "2s"]).ok();
+    user.fetch(&ftp.url(), &["--delete", "--timeout", "2s"])
+        .ok();
     assert_same(&user.files(), &Tree::from([("a".into(), WHOLE.clone())]));
     assert_eq!((ftp.names(), user.staged()), (vec![], vec![]));
-    ftp.received("REST").iter().map(|offset| offset.parse().unwrap()).collect()
+    ftp.received("REST")
+        .iter()
+        .map(|offset| offset.parse().unwrap())
+        .collect()
 }
 
 #[test]
@@ -46,12 +50,18 @@ fn data_without_its_confirmation_does_not_count() {
 
 #[test]
 fn confirmation_without_all_the_data_does_not_count() {
-    assert_eq!(survives(true, |client| client.send(&WHOLE[..1 << 20])), [(1 << 20) - 65536]);
+    assert_eq!(
+        survives(true, |client| client.send(&WHOLE[..1 << 20])),
+        [(1 << 20) - 65536]
+    );
 }
 
 #[test]
 fn download_starts_again_where_it_cannot_be_resumed() {
-    assert_eq!(survives(false, |client| client.send(&WHOLE[..1 << 20])).len(), 1);
+    assert_eq!(
+        survives(false, |client| client.send(&WHOLE[..1 << 20])).len(),
+        1
+    );
 }
 
 #[test]
@@ -78,34 +88,48 @@ fn server_that_ignores_the_offset_cannot_cause_a_splice() {
 
 #[test]
 fn file_that_never_has_its_stated_length_is_neither_stored_nor_deleted() {
-    let ftp = Scripted::start(&[("long", b"1234"), ("short", b"1234")], |client, verb, name| match (verb, name) {
-        ("RETR", "long") => client.send(b"12345"),
-        ("RETR", "short") => client.send(b"123"),
-        _ => Ok(false),
-    });
+    let ftp = Scripted::start(
+        &[("long", b"1234"), ("short", b"1234")],
+        |client, verb, name| match (verb, name) {
+            ("RETR", "long") => client.send(b"12345"),
+            ("RETR", "short") => client.send(b"123"),
+            _ => Ok(false),
+        },
+    );
     let user = User::new();
-    user.fetch(&ftp.url(), &["--delete"]).fails(1, "only 3 of its 4 bytes arrived");
+    user.fetch(&ftp.url(), &["--delete"])
+        .fails(1, "only 3 of its 4 bytes arrived");
     assert_eq!((user.files(), ftp.names().len()), (Tree::new(), 2));
 }
 
 #[test]
 fn name_that_kills_its_connection_fails_alone() {
     let served = [("a", &b"1"[..]), ("poison", b"2"), ("z", b"3")];
-    let ftp = Scripted::start(&served, |client, _, name| if name == "poison" { client.hang_up() } else { Ok(false) });
+    let ftp = Scripted::start(&served, |client, _, name| {
+        if name == "poison" {
+            client.hang_up()
+        } else {
+            Ok(false)
+        }
+    });
     let user = User::new();
-    user.fetch(&ftp.url(), &["--delete", "--pipelining", "true"]).fails(1, "poison was left");
+    user.fetch(&ftp.url(), &["--delete", "--pipelining", "true"])
+        .fails(1, "poison was left");
     assert_same(&user.files(), &files(&[("a", "1"), ("z", "3")]));
 }
 
 #[test]
 fn broken_listing_is_made_again() {
-    let ftp = Scripted::start(&[("aa", b"1"), ("bb", b"2")], |client, verb, _| match verb {
-        "NLST" if client.count(verb) == 1 => {
-            client.accept()?.write_all(b"aa\r\nb")?;
-            client.reply("426 Cut short")
-        }
-        _ => Ok(false),
-    });
+    let ftp = Scripted::start(
+        &[("aa", b"1"), ("bb", b"2")],
+        |client, verb, _| match verb {
+            "NLST" if client.count(verb) == 1 => {
+                client.accept()?.write_all(b"aa\r\nb")?;
+                client.reply("426 Cut short")
+            }
+            _ => Ok(false),
+        },
+    );
     let user = User::new();
     assert_eq!(user.progress(&ftp.url(), &["--delete"])["files_listed"], 2);
     assert_same(&user.files(), &files(&[("aa", "1"), ("bb", "2")]));
@@ -118,7 +142,10 @@ fn wrong_password_is_tried_once_and_never_echoed() {
         _ => Ok(false),
     });
     let (url, user) = (ftp.url().replace("//", "//me@"), User::new());
-    let ran = user.command(&url, &["--log-level", "trace"]).env("HAULYARD_PASSWORD", "MARK").run();
+    let ran = user
+        .command(&url, &["--log-level", "trace"])
+        .env("HAULYARD_PASSWORD", "MARK")
+        .run();
     assert!(!ran.fails(1, "530 *** is wrong").stderr.contains("MARK"));
     assert_eq!(ftp.received("PASS"), ["MARK"]);
 }
@@ -126,9 +153,13 @@ fn wrong_password_is_tried_once_and_never_echoed() {
 #[test]
 fn password_may_come_from_netrc() {
     let (ftp, user) = (Scripted::start(&[], |_, _, _| Ok(false)), User::new());
-    user.home.write(".netrc", "machine 127.0.0.1 login me password filed\n");
+    user.home
+        .write(".netrc", "machine 127.0.0.1 login me password filed\n");
     user.fetch(&ftp.url(), &[]).ok();
-    assert_eq!([ftp.received("USER"), ftp.received("PASS")], [["me"], ["filed"]]);
+    assert_eq!(
+        [ftp.received("USER"), ftp.received("PASS")],
+        [["me"], ["filed"]]
+    );
 }
 
 #[test]
@@ -137,5 +168,7 @@ fn host_that_goes_away_fails_a_one_off_run() {
         0 => Ok(false),
         _ => client.hang_up(),
     });
-    User::new().fetch(&ftp.url(), &["--timeout", "1s"]).fails(1, "the connection to the FTP server broke");
+    User::new()
+        .fetch(&ftp.url(), &["--timeout", "1s"])
+        .fails(1, "the connection to the FTP server broke");
 }

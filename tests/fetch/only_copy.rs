@@ -17,8 +17,13 @@ use crate::support::{
 #[test]
 fn growing_file_arrives_whole() {
     let (ftp, user) = (FtpServer::vsftpd(), User::new());
-    let (whole, mut file) = (random_bytes(1, 40_000), fs::File::create(ftp.path("log")).unwrap());
-    let mut fetch = user.command(&ftp.url(), &["--delete", "--settle", "2s"]).start();
+    let (whole, mut file) = (
+        random_bytes(1, 40_000),
+        fs::File::create(ftp.path("log")).unwrap(),
+    );
+    let mut fetch = user
+        .command(&ftp.url(), &["--delete", "--settle", "2s"])
+        .start();
     for piece in whole.chunks(1000) {
         file.write_all(piece).unwrap();
         thread::sleep(Duration::from_millis(50));
@@ -37,7 +42,8 @@ fn file_that_never_settles_is_left_and_reported() {
         Ok(false)
     });
     let user = User::new();
-    user.fetch(&ftp.url(), &["--delete", "--settle", "50ms"]).fails(1, "log was left on the host: it kept changing");
+    user.fetch(&ftp.url(), &["--delete", "--settle", "50ms"])
+        .fails(1, "log was left on the host: it kept changing");
     assert_same(&user.files(), &files(&[("calm", "1")]));
     assert_eq!(ftp.names(), ["log"]);
 }
@@ -48,7 +54,11 @@ fn change_at_any_look_is_noticed_even_without_size_and_mdtm() {
     for (look, only_list) in [(2, false), (3, false), (2, true), (3, true)] {
         let ftp = Scripted::start(&[("a", b"half")], move |client, verb, _| {
             if verb == "SIZE" && client.count(verb) == look {
-                client.state.files.lock().insert("a".into(), "half and half".into());
+                client
+                    .state
+                    .files
+                    .lock()
+                    .insert("a".into(), "half and half".into());
             }
             match verb {
                 "SIZE" | "MDTM" if only_list => client.reply("502 Not here"),
@@ -56,8 +66,13 @@ fn change_at_any_look_is_noticed_even_without_size_and_mdtm() {
             }
         });
         let user = User::new();
-        user.fetch(&ftp.url(), &["--delete", "--settle", "50ms"]).ok();
-        let expected = if look == 2 { &[("a", "half and half")][..] } else { &[("a", "half"), ("a~1", "half and half")] };
+        user.fetch(&ftp.url(), &["--delete", "--settle", "50ms"])
+            .ok();
+        let expected = if look == 2 {
+            &[("a", "half and half")][..]
+        } else {
+            &[("a", "half"), ("a~1", "half and half")]
+        };
         assert_same(&user.files(), &files(expected));
         assert_eq!(ftp.received("DELE").len(), 1);
     }
@@ -71,7 +86,10 @@ fn name_that_comes_back_with_the_same_size_and_time_is_kept_too() {
         user.fetch(&ftp.url(), &["--delete"]).ok();
         assert!(!ftp.path("a.csv").exists());
     }
-    assert_same(&user.files(), &files(&[("a.csv", "one"), ("a~1.csv", "two"), ("a~2.csv", "six")]));
+    assert_same(
+        &user.files(),
+        &files(&[("a.csv", "one"), ("a~1.csv", "two"), ("a~2.csv", "six")]),
+    );
 }
 
 #[test]
@@ -96,7 +114,10 @@ fn ledger_of_an_earlier_copy_is_no_reason_to_delete() {
     fs::remove_file(user.out.join("taken")).unwrap();
     ftp.put("swapped", "two");
     user.fetch(&ftp.url(), &["--delete"]).ok();
-    assert_same(&user.files(), &files(&[("taken", "one"), ("swapped", "one"), ("swapped~1", "two")]));
+    assert_same(
+        &user.files(),
+        &files(&[("taken", "one"), ("swapped", "one"), ("swapped~1", "two")]),
+    );
 }
 
 #[test]
@@ -107,9 +128,20 @@ fn copy_is_replaced_only_while_it_is_ours_and_its_source_stays() {
     user.fetch(&ftp.url(), &[]).ok();
     user.home.write("out/edited", "mine");
     user.fetch(&(ftp.url() + "moved"), &["--delete"]).ok();
-    ftp.put_all(&files(&[("theirs", "22"), ("edited", "22"), ("moved", "22")]));
+    ftp.put_all(&files(&[
+        ("theirs", "22"),
+        ("edited", "22"),
+        ("moved", "22"),
+    ]));
     user.fetch(&ftp.url(), &[]).ok();
-    let expected = [("theirs", "mine"), ("theirs~1", "22"), ("edited", "mine"), ("edited~1", "22"), ("moved", "1"), ("moved~1", "22")];
+    let expected = [
+        ("theirs", "mine"),
+        ("theirs~1", "22"),
+        ("edited", "mine"),
+        ("edited~1", "22"),
+        ("moved", "1"),
+        ("moved~1", "22"),
+    ];
     assert_same(&user.files(), &files(&expected));
 }
 
@@ -118,11 +150,23 @@ fn watch_delivers_a_file_that_it_may_not_delete_only_once() {
     let allowed = std::sync::Arc::new(AtomicBool::new(false));
     let ftp = Scripted::start(&[("a", b"1")], {
         let allowed = allowed.clone();
-        move |client, verb, _| if verb == "DELE" && !allowed.load(Relaxed) { client.reply("550 Denied") } else { Ok(false) }
+        move |client, verb, _| {
+            if verb == "DELE" && !allowed.load(Relaxed) {
+                client.reply("550 Denied")
+            } else {
+                Ok(false)
+            }
+        }
     });
     let user = User::new();
-    let watch = user.command(&ftp.url(), &["--delete", "--watch", "--poll", "50ms"]).start();
-    wait_until("the complaint", || watch.stderr().contains("left a: it was fetched, but the FTP server would not delete it"));
+    let watch = user
+        .command(&ftp.url(), &["--delete", "--watch", "--poll", "50ms"])
+        .start();
+    wait_until("the complaint", || {
+        watch
+            .stderr()
+            .contains("left a: it was fetched, but the FTP server would not delete it")
+    });
     fs::remove_file(user.out.join("a")).unwrap();
     allowed.store(true, Relaxed);
     wait_until("the deletion", || ftp.names().is_empty());
@@ -133,14 +177,30 @@ fn watch_delivers_a_file_that_it_may_not_delete_only_once() {
 fn one_bad_file_stops_no_other_and_a_retry_takes_it_up() {
     let (ftp, user, all) = (FtpServer::vsftpd(), User::new(), many(20));
     ftp.put_all(&all);
-    let set_mode = |mode| fs::set_permissions(ftp.path("file-7.dat"), fs::Permissions::from_mode(mode)).unwrap();
+    let set_mode = |mode| {
+        fs::set_permissions(ftp.path("file-7.dat"), fs::Permissions::from_mode(mode)).unwrap()
+    };
     set_mode(0);
-    let ran = user.fetch(&ftp.url(), &["--delete", "--json"]).fails(1, "file-7.dat was left on the host: the FTP server would not send it");
+    let ran = user.fetch(&ftp.url(), &["--delete", "--json"]).fails(
+        1,
+        "file-7.dat was left on the host: the FTP server would not send it",
+    );
     assert_eq!(user.files().len(), 19);
     set_mode(0o644);
     let id = ran.json()[0]["info"]["id"].as_str().unwrap().to_owned();
-    assert!(user.home.haulyard(["fetch", "journal", &id, "--failed"]).run().ok().text().contains("\tfailed\t0\tfile-7.dat\t"));
-    user.home.haulyard(["job", "retry", &id]).current_dir("/").run().ok();
+    assert!(
+        user.home
+            .haulyard(["fetch", "journal", &id, "--failed"])
+            .run()
+            .ok()
+            .text()
+            .contains("\tfailed\t0\tfile-7.dat\t")
+    );
+    user.home
+        .haulyard(["job", "retry", &id])
+        .current_dir("/")
+        .run()
+        .ok();
     assert_same(&user.files(), &all);
 }
 
@@ -150,5 +210,6 @@ fn second_job_on_one_source_and_destination_is_refused() {
     ftp.put("a", "1");
     let _watch = user.command(&ftp.url(), &["--watch"]).start();
     wait_until("the file", || user.out.join("a").exists());
-    user.fetch(&ftp.url(), &["--delete"]).fails(1, "is already fetching this source");
+    user.fetch(&ftp.url(), &["--delete"])
+        .fails(1, "is already fetching this source");
 }

@@ -14,9 +14,30 @@ use crate::support::{
 /// Copies, copies again, then drains with each form of listing.
 fn drains(brand: Brand, scheme: &'static str) {
     let (ftp, user) = (FtpServer::start(brand, scheme, &[]), User::new());
-    let with = |options: &[&'static str]| [&["--ca-file", ftp.ca_file.to_str().unwrap(), "--connections", "4"], options].concat();
+    let with = |options: &[&'static str]| {
+        [
+            &[
+                "--ca-file",
+                ftp.ca_file.to_str().unwrap(),
+                "--connections",
+                "4",
+            ],
+            options,
+        ]
+        .concat()
+    };
     let mut flat = many(40);
-    flat.extend(files(&[(".hid", "1"), (" x", "2"), ("x ", "3"), ("x", "4"), ("-rf", "5"), ("a*b", "6"), ("a -> b", "7"), ("~", "8"), ("福建", "9")]));
+    flat.extend(files(&[
+        (".hid", "1"),
+        (" x", "2"),
+        ("x ", "3"),
+        ("x", "4"),
+        ("-rf", "5"),
+        ("a*b", "6"),
+        ("a -> b", "7"),
+        ("~", "8"),
+        ("福建", "9"),
+    ]));
     flat.insert("large".into(), random_bytes(1, LARGE + 5));
     let mut all = flat.clone();
     all.extend(files(&[("sub/ a", "10"), ("sub/deep er/.b", "11")]));
@@ -25,22 +46,36 @@ fn drains(brand: Brand, scheme: &'static str) {
 
     let progress = user.progress(&ftp.url(), &with(&[]));
     assert_same(&user.files(), &flat);
-    assert_eq!((&progress["files_done"], &progress["skipped"]["directories"]), (&flat.len().into(), &1.into()));
+    assert_eq!(
+        (&progress["files_done"], &progress["skipped"]["directories"]),
+        (&flat.len().into(), &1.into())
+    );
     for name in ["x", "large"] {
-        assert_eq!(user.out.join(name).metadata().unwrap().modified().unwrap(), long_ago());
+        assert_eq!(
+            user.out.join(name).metadata().unwrap().modified().unwrap(),
+            long_ago()
+        );
     }
     let progress = user.progress(&ftp.url(), &with(&["--list-command", "list -a"]));
-    assert_eq!((&progress["files_done"], &progress["skipped"]["unchanged"]), (&0.into(), &flat.len().into()));
+    assert_eq!(
+        (&progress["files_done"], &progress["skipped"]["unchanged"]),
+        (&0.into(), &flat.len().into())
+    );
 
-    user.fetch(&ftp.url(), &with(&["--recursive", "--delete"])).ok();
+    user.fetch(&ftp.url(), &with(&["--recursive", "--delete"]))
+        .ok();
     assert_same(&user.files(), &all);
     assert_same(&tree(&ftp.root), &Tree::new());
 
     ftp.put("in/again", "12");
     ftp.put("in/done/again", "13");
-    user.fetch(&(ftp.url() + "in"), &with(&["--archive", "done"])).ok();
+    user.fetch(&(ftp.url() + "in"), &with(&["--archive", "done"]))
+        .ok();
     let archived: Vec<_> = tree(&ftp.path("in/done")).into_values().collect();
-    assert_eq!((archived, count(&ftp.path("in"))), (vec![b"13".to_vec(), b"12".to_vec()], 1));
+    assert_eq!(
+        (archived, count(&ftp.path("in"))),
+        (vec![b"13".to_vec(), b"12".to_vec()], 1)
+    );
     assert_eq!(user.staged(), Vec::<PathBuf>::new());
 }
 
@@ -51,8 +86,12 @@ fn tells_empty_from_forbidden(brand: Brand) {
     fs::create_dir(ftp.path("empty")).unwrap();
     fs::set_permissions(ftp.path("forbidden"), Permissions::from_mode(0o311)).unwrap();
     for options in [&[][..], &["--recursive"], &["--list-command", "LIST"]] {
-        assert_eq!(user.progress(&(ftp.url() + "empty"), options)["files_listed"], 0);
-        user.fetch(&(ftp.url() + "forbidden"), options).fails(1, "would not list it");
+        assert_eq!(
+            user.progress(&(ftp.url() + "empty"), options)["files_listed"],
+            0
+        );
+        user.fetch(&(ftp.url() + "forbidden"), options)
+            .fails(1, "would not list it");
     }
     fs::set_permissions(ftp.path("forbidden"), Permissions::from_mode(0o755)).unwrap();
 }
@@ -82,9 +121,14 @@ each! {
 
 #[track_caller]
 fn drains_despite(brand: Brand, configuration: &[&str], count: u64, options: &[&str]) {
-    let (ftp, user, expected) = (FtpServer::start(brand, "ftp", configuration), User::new(), many(count));
+    let (ftp, user, expected) = (
+        FtpServer::start(brand, "ftp", configuration),
+        User::new(),
+        many(count),
+    );
     ftp.put_all(&expected);
-    user.fetch(&ftp.url(), &[&["--delete"], options].concat()).ok();
+    user.fetch(&ftp.url(), &[&["--delete"], options].concat())
+        .ok();
     assert_same(&user.files(), &expected);
     assert_same(&tree(&ftp.root), &Tree::new());
 }
@@ -103,41 +147,99 @@ each! {
 
 #[test]
 fn makes_do_with_two_passive_ports() {
-    let first = (0..).map(|_| (free_port(), free_port())).find(|(first, second)| first + 1 == *second).unwrap().0;
-    let range = [format!("pasv_min_port={first}"), format!("pasv_max_port={}", first + 1)];
+    let first = (0..)
+        .map(|_| (free_port(), free_port()))
+        .find(|(first, second)| first + 1 == *second)
+        .unwrap()
+        .0;
+    let range = [
+        format!("pasv_min_port={first}"),
+        format!("pasv_max_port={}", first + 1),
+    ];
     drains_despite(Vsftpd, &[&range[0], &range[1]], 200, &[]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn listing_that_stays_cut_short_ends_incomplete() {
-    let (ftp, user) = (FtpServer::start(PureFtpd, "ftp", &["--limitrecursion", "50:5"]), User::new());
+    let (ftp, user) = (
+        FtpServer::start(PureFtpd, "ftp", &["--limitrecursion", "50:5"]),
+        User::new(),
+    );
     ftp.put_all(&many(130));
-    user.fetch(&ftp.url(), &["--connections", "2"]).fails(1, "cuts its listing short");
-    user.fetch(&ftp.url(), &["--connections", "2", "--delete", "--include", "file-7*"]).fails(1, "cuts its listing short");
+    user.fetch(&ftp.url(), &["--connections", "2"])
+        .fails(1, "cuts its listing short");
+    user.fetch(
+        &ftp.url(),
+        &["--connections", "2", "--delete", "--include", "file-7*"],
+    )
+    .fails(1, "cuts its listing short");
 }
 
 #[test]
 fn each_mistake_gets_one_sentence_without_the_password() {
-    let (ftp, secure, user) = (FtpServer::start(ProFtpd, "ftp", &[]), FtpServer::start(Vsftpd, "ftpes", &[]), User::new());
+    let (ftp, secure, user) = (
+        FtpServer::start(ProFtpd, "ftp", &[]),
+        FtpServer::start(Vsftpd, "ftpes", &[]),
+        User::new(),
+    );
     for (url, options, code, saying) in [
-        (ftp.url().replace(PASSWORD, &format!("{PASSWORD}x")), &[][..], 1, "check the user name and password"),
-        (ftp.url() + "missing", &[], 1, "has no file or directory missing"),
+        (
+            ftp.url().replace(PASSWORD, &format!("{PASSWORD}x")),
+            &[][..],
+            1,
+            "check the user name and password",
+        ),
+        (
+            ftp.url() + "missing",
+            &[],
+            1,
+            "has no file or directory missing",
+        ),
         (ftp.url_at(free_port()), &[], 1, "cannot reach 127.0.0.1"),
-        (ftp.url().replace("ftp://", "ftpes://"), &[], 1, "does not offer TLS"),
-        (ftp.url().replace("ftp://", "ftps://"), &[], 1, "ftpes:// is for explicit TLS"),
-        (ftp.url().replace("ftp://", "sftp://"), &[], 2, "must start with one of ftp://"),
+        (
+            ftp.url().replace("ftp://", "ftpes://"),
+            &[],
+            1,
+            "does not offer TLS",
+        ),
+        (
+            ftp.url().replace("ftp://", "ftps://"),
+            &[],
+            1,
+            "ftpes:// is for explicit TLS",
+        ),
+        (
+            ftp.url().replace("ftp://", "sftp://"),
+            &[],
+            2,
+            "must start with one of ftp://",
+        ),
         (ftp.url() + "a%0D%0ADELE%20b", &[], 2, "line break"),
         (secure.url(), &[], 1, "--ca-file"),
-        (secure.url().replace("ftpes://", "ftp://"), &[], 1, "use ftpes://"),
+        (
+            secure.url().replace("ftpes://", "ftp://"),
+            &[],
+            1,
+            "use ftpes://",
+        ),
         (ftp.url(), &["--shard", "4/4"], 2, "K counts from 0"),
         (ftp.url(), &["--encoding", "klingon"], 2, "not an encoding"),
         (ftp.url(), &["--include", "a["], 2, "glob"),
-        (ftp.url(), &["--list-command", "DELE a"], 2, "NLST, LIST or MLSD"),
+        (
+            ftp.url(),
+            &["--list-command", "DELE a"],
+            2,
+            "NLST, LIST or MLSD",
+        ),
         (ftp.url(), &["--archive", ""], 2, "would be fetched again"),
     ] {
         let ran = user.fetch(&url, options).fails(code, saying);
-        assert!(ran.stderr.lines().count() == 1 && !ran.stderr.contains(PASSWORD), "{}", ran.stderr);
+        assert!(
+            ran.stderr.lines().count() == 1 && !ran.stderr.contains(PASSWORD),
+            "{}",
+            ran.stderr
+        );
     }
     assert!(!user.out.exists());
 }

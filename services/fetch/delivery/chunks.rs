@@ -32,11 +32,18 @@ pub struct Objects {
 impl Objects {
     /// `None` if the plan's destination is not ChunkStore.
     pub async fn open(plan: &Plan, connection: &Connection) -> Result<Option<Self>, Fault> {
-        let Target::Chunks { table, family, prefix } = &plan.target else {
+        let Target::Chunks {
+            table,
+            family,
+            prefix,
+        } = &plan.target
+        else {
             return Ok(None);
         };
         let objects = Self {
-            chunks: Chunks::new(connection.clone()).family(table, family).patience(PATIENCE),
+            chunks: Chunks::new(connection.clone())
+                .family(table, family)
+                .patience(PATIENCE),
             prefix: prefix.clone(),
             mirrors: !plan.removes(),
         };
@@ -49,10 +56,19 @@ impl Objects {
         self.chunks.stat([&self.prefix, name].concat()).await
     }
 
-    async fn write(&self, file: &Content, name: &[u8], over: Option<Object>) -> Result<Option<Mark>, Fault> {
+    async fn write(
+        &self,
+        file: &Content,
+        name: &[u8],
+        over: Option<Object>,
+    ) -> Result<Option<Mark>, Fault> {
         let source = if self.mirrors { "kept" } else { "removed" };
         let mut labels = HashMap::from([(SOURCE_LABEL.to_owned(), source.to_owned())]);
-        labels.extend(file.stamp.modified.map(|time| ("modified".to_owned(), time.to_string())));
+        labels.extend(
+            file.stamp
+                .modified
+                .map(|time| ("modified".to_owned(), time.to_string())),
+        );
         let options = WriteOptions {
             if_absent: over.is_none(),
             if_generation: over.map(|object| object.generation).unwrap_or_default(),
@@ -66,7 +82,10 @@ impl Objects {
                 Body::File(staged) => staged,
             };
             let doing = || format!("read the staged copy of {}", file.path);
-            let (source, mut writer) = (staged.open().doing(doing)?, self.chunks.writer(key, options));
+            let (source, mut writer) = (
+                staged.open().doing(doing)?,
+                self.chunks.writer(key, options),
+            );
             let mut sent = 0;
             while sent < file.stamp.size {
                 let mut piece = vec![0; PIECE.min(file.stamp.size - sent) as usize];
@@ -84,10 +103,17 @@ impl Objects {
 
     /// The object at `name`, if it reads back as `file`.
     async fn same(&self, file: &Content, name: &[u8]) -> Result<Option<Object>, Fault> {
-        if self.stat(name).await?.is_none_or(|object| object.size != file.stamp.size) {
+        if self
+            .stat(name)
+            .await?
+            .is_none_or(|object| object.size != file.stamp.size)
+        {
             return Ok(None);
         }
-        let mut reader = self.chunks.read([&self.prefix, name].concat(), 0, None).await?;
+        let mut reader = self
+            .chunks
+            .read([&self.prefix, name].concat(), 0, None)
+            .await?;
         let mut hasher = Xxh3::new();
         while let Some(bytes) = reader.next().await? {
             hasher.update(&bytes);
@@ -103,7 +129,13 @@ impl Store for Objects {
         vec![Ok(()); files.len()]
     }
 
-    async fn put(&self, file: &Content, (): &(), name: &[u8], over: Option<Mark>) -> Result<Option<Mark>, Fault> {
+    async fn put(
+        &self,
+        file: &Content,
+        (): &(),
+        name: &[u8],
+        over: Option<Mark>,
+    ) -> Result<Option<Mark>, Fault> {
         let Some(own) = over else {
             return self.write(file, name, None).await;
         };
@@ -118,12 +150,20 @@ impl Store for Objects {
     }
 
     async fn adopt(&self, file: &Content, name: &[u8]) -> Result<bool, Fault> {
-        let replaceable = |object: &Object| object.labels.get(SOURCE_LABEL).is_some_and(|source| source == "kept");
+        let replaceable = |object: &Object| {
+            object
+                .labels
+                .get(SOURCE_LABEL)
+                .is_some_and(|source| source == "kept")
+        };
         match self.same(file, name).await {
             Ok(Some(object)) if !self.mirrors && replaceable(&object) => {
                 Ok(self.write(file, name, Some(object)).await?.is_some())
             }
-            Err(Fault { reason: Reason::ObjectNotFound | Reason::DataDamaged | Reason::Superseded, .. }) => Ok(false),
+            Err(Fault {
+                reason: Reason::ObjectNotFound | Reason::DataDamaged | Reason::Superseded,
+                ..
+            }) => Ok(false),
             other => other.map(|object| object.is_some()),
         }
     }

@@ -44,11 +44,21 @@ pub struct Directory<'a> {
 
 impl<'a> Directory<'a> {
     pub fn new(root: &'a Dir, staging: &'a Arc<Staging>, mirrors: bool) -> Self {
-        Self { root, staging, mirrors, last_parent: RefCell::default(), parents: RefCell::default() }
+        Self {
+            root,
+            staging,
+            mirrors,
+            last_parent: RefCell::default(),
+            parents: RefCell::default(),
+        }
     }
 
     /// Calls `work` with the directory that holds `name`, made if need be, and the last part of `name`.
-    fn at<T>(&self, name: &[u8], work: impl FnOnce(&Dir, &[u8]) -> io::Result<T>) -> Result<T, Fault> {
+    fn at<T>(
+        &self,
+        name: &[u8],
+        work: impl FnOnce(&Dir, &[u8]) -> io::Result<T>,
+    ) -> Result<T, Fault> {
         let (parent, last) = split(name);
         let reach = || {
             if let Some((path, dir)) = &*self.last_parent.borrow()
@@ -58,11 +68,14 @@ impl<'a> Directory<'a> {
             }
             roots::create_dirs(self.root, relative(parent))?;
             let dir = Rc::new(self.root.open_dir(relative(parent))?);
-            self.last_parent.replace(Some((parent.to_vec(), dir.clone())));
+            self.last_parent
+                .replace(Some((parent.to_vec(), dir.clone())));
             self.parents.borrow_mut().insert(parent.to_vec());
             Ok(dir)
         };
-        reach().and_then(|dir| work(&dir, last)).doing(|| format!("store {}", printable(name)))
+        reach()
+            .and_then(|dir| work(&dir, last))
+            .doing(|| format!("store {}", printable(name)))
     }
 }
 
@@ -70,29 +83,53 @@ impl Store for Directory<'_> {
     type Prepared = Arc<Staged>;
 
     fn prepare(&self, files: &[&Content]) -> Vec<Result<Arc<Staged>, Fault>> {
-        let small = files.iter().filter(|file| matches!(file.body, Body::Memory(_))).count();
+        let small = files
+            .iter()
+            .filter(|file| matches!(file.body, Body::Memory(_)))
+            .count();
         let together = small >= MANY && self.staging.syncs_as_a_whole;
         let stage = |file: &&Content| match &file.body {
             Body::File(staged) => Ok(staged.clone()),
-            Body::Memory(bytes) => self.staging.write(bytes, file.stamp, !together).map(Arc::new),
+            Body::Memory(bytes) => self
+                .staging
+                .write(bytes, file.stamp, !together)
+                .map(Arc::new),
         };
         let staged: Vec<_> = files.iter().map(stage).collect();
-        let synced = if together { self.staging.sync_file_system() } else { Ok(()) };
-        staged.into_iter().map(|staged| synced.clone().and(staged)).collect()
+        let synced = if together {
+            self.staging.sync_file_system()
+        } else {
+            Ok(())
+        };
+        staged
+            .into_iter()
+            .map(|staged| synced.clone().and(staged))
+            .collect()
     }
 
-    async fn put(&self, _: &Content, staged: &Arc<Staged>, name: &[u8], over: Option<Mark>) -> Result<Option<Mark>, Fault> {
+    async fn put(
+        &self,
+        _: &Content,
+        staged: &Arc<Staged>,
+        name: &[u8],
+        over: Option<Mark>,
+    ) -> Result<Option<Mark>, Fault> {
         self.at(name, |dir, name| {
             let (from, source) = (self.staging.dir(), staged.name());
             let moved = match over {
                 Some(own) if stat(dir, name)?.as_ref().map(mark) != Some(own) => Err(Errno::EXIST),
                 Some(_) => rustix::fs::renameat(from, source, dir, name),
-                None => match rustix::fs::renameat_with(from, source, dir, name, RenameFlags::NOREPLACE) {
-                    // NFS has no such rename, but a link fails on a used name just the same.
-                    Err(Errno::INVAL | Errno::NOSYS) => rustix::fs::linkat(from, source, dir, name, AtFlags::empty())
-                        .and_then(|()| rustix::fs::unlinkat(from, source, AtFlags::empty())),
-                    other => other,
-                },
+                None => {
+                    match rustix::fs::renameat_with(from, source, dir, name, RenameFlags::NOREPLACE)
+                    {
+                        // NFS has no such rename, but a link fails on a used name just the same.
+                        Err(Errno::INVAL | Errno::NOSYS) => {
+                            rustix::fs::linkat(from, source, dir, name, AtFlags::empty())
+                                .and_then(|()| rustix::fs::unlinkat(from, source, AtFlags::empty()))
+                        }
+                        other => other,
+                    }
+                }
             };
             if moved == Err(Errno::EXIST) {
                 return Ok(None);
@@ -111,7 +148,8 @@ impl Store for Directory<'_> {
     async fn adopt(&self, file: &Content, name: &[u8]) -> Result<bool, Fault> {
         self.at(name, |dir, name| {
             let alike = |found: Stat| {
-                FileType::from_raw_mode(found.st_mode).is_file() && found.st_size as u64 == file.stamp.size
+                FileType::from_raw_mode(found.st_mode).is_file()
+                    && found.st_size as u64 == file.stamp.size
             };
             if !stat(dir, name)?.is_some_and(alike) {
                 return Ok(false);
@@ -139,8 +177,12 @@ impl Store for Directory<'_> {
             return self.staging.sync_file_system();
         }
         // A killed run may have made a directory without syncing the one that holds it.
-        let with_ancestors = parents.iter().flat_map(|parent| relative(parent).ancestors());
-        let all: BTreeSet<_> = with_ancestors.map(|path| relative(path.as_os_str().as_bytes())).collect();
+        let with_ancestors = parents
+            .iter()
+            .flat_map(|parent| relative(parent).ancestors());
+        let all: BTreeSet<_> = with_ancestors
+            .map(|path| relative(path.as_os_str().as_bytes()))
+            .collect();
         all.into_iter()
             .try_for_each(|path| roots::sync_dir(self.root, path))
             .doing(|| "sync the destination")?;
@@ -161,7 +203,13 @@ fn stat(dir: &Dir, name: &[u8]) -> io::Result<Option<Stat>> {
 
 /// Any write, rename, link or claim changes a file's ctime, and no one can set it back.
 fn mark(stat: &Stat) -> Mark {
-    xxh3_128(format!("{} {} {} {}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec).as_bytes())
+    xxh3_128(
+        format!(
+            "{} {} {} {}",
+            stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec
+        )
+        .as_bytes(),
+    )
 }
 
 fn digest(file: &mut File, size: u64) -> io::Result<u128> {

@@ -17,13 +17,13 @@ use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::{chunks::Objects, directory::Directory, place::Store, staging::Staged};
 pub use self::{
     ledger::Ledger,
     partial::{Block, EDGE, Partial},
     room::Room,
     staging::Staging,
 };
-use self::{chunks::Objects, directory::Directory, place::Store, staging::Staged};
 use super::{
     name::{OWN_FOLDER, RemotePath},
     plan::{Plan, Target},
@@ -32,6 +32,7 @@ use super::{
 use crate::{
     base::{Fault, IoContext, blocking, roots::FileRoot},
     client::Connection,
+    proto::fetch::v1::Options,
     server::Context,
 };
 
@@ -90,14 +91,19 @@ enum Backend {
 
 impl Destination {
     /// Takes the lock that keeps a second job with this source and shard out.
-    pub async fn open(plan: Arc<Plan>, context: &Context, chunks: &Connection) -> Result<Self, Fault> {
+    pub async fn open(
+        plan: Arc<Plan>,
+        context: &Context,
+        chunks: &Connection,
+    ) -> Result<Self, Fault> {
         let objects = Objects::open(&plan, chunks).await?;
         let context = context.clone();
         blocking(move || {
             let (root, base, folder) = own_folder(&plan, &context);
             let dir = root.create_dir(base)?;
             let staging = Arc::new(Staging::open(&dir, Path::new(&folder), base)?);
-            let ledger = (!plan.removes()).then(|| Ledger::open(staging.own_dir()?, staging.shown()));
+            let ledger = (!plan.removes())
+                .then(|| Ledger::open(staging.own_dir()?, staging.shown(), scope(&plan)));
             Ok(Self {
                 store: objects.map_or(Backend::Directory(dir), Backend::Chunks),
                 ledger: ledger.transpose()?.map(Arc::new),
@@ -131,41 +137,63 @@ impl Destination {
     }
 
     /// Gives each file a result, in order. Blocks, so it needs a thread of its own.
-    pub fn deliver(&self, files: &[&Content], halt: &CancellationToken) -> Vec<Result<Delivered, Fault>> {
-        let delivered = tokio::runtime::Handle::current().block_on(halt.run_until_cancelled(async {
-            match &self.store {
-                Backend::Directory(dir) => {
-                    let directory = Directory::new(dir, &self.staging, !self.plan.removes());
-                    self.deliver_to(&directory, files).await
+    pub fn deliver(
+        &self,
+        files: &[&Content],
+        halt: &CancellationToken,
+    ) -> Vec<Result<Delivered, Fault>> {
+        let delivered =
+            tokio::runtime::Handle::current().block_on(halt.run_until_cancelled(async {
+                match &self.store {
+                    Backend::Directory(dir) => {
+                        let directory = Directory::new(dir, &self.staging, !self.plan.removes());
+                        self.deliver_to(&directory, files).await
+                    }
+                    Backend::Chunks(objects) => self.deliver_to(objects, files).await,
                 }
-                Backend::Chunks(objects) => self.deliver_to(objects, files).await,
-            }
-        }));
+            }));
         delivered.unwrap_or_else(|| files.iter().map(|_| Err(Fault::shutting_down())).collect())
     }
 
-    async fn deliver_to(&self, store: &impl Store, files: &[&Content]) -> Vec<Result<Delivered, Fault>> {
+    async fn deliver_to(
+        &self,
+        store: &impl Store,
+        files: &[&Content],
+    ) -> Vec<Result<Delivered, Fault>> {
         let place = async |(file, prepared): (&&Content, Result<_, Fault>)| {
             let name = file.path.local(self.plan.encoding);
-            let own = self.ledger.as_ref().map(|ledger| ledger.own_copy(&file.path));
+            let own = self
+                .ledger
+                .as_ref()
+                .map(|ledger| ledger.own_copy(&file.path));
             place::place(store, file, &prepared?, &name, own.transpose()?.flatten()).await
         };
         let prepared = store.prepare(files);
-        let placed = stream::iter(files.iter().zip(prepared)).map(place).buffered(AT_ONCE);
+        let placed = stream::iter(files.iter().zip(prepared))
+            .map(place)
+            .buffered(AT_ONCE);
         let placed: Vec<_> = placed.collect().await;
         let sealed = store.seal();
         let receipt = |(file, placed): (&&Content, Result<_, Fault>)| {
             let placed = placed?;
             sealed.clone()?;
-            let receipt = Receipt { stamp: file.stamp, digest: file.digest };
+            let receipt = Receipt {
+                stamp: file.stamp,
+                digest: file.digest,
+            };
             Ok(Delivered { receipt, placed })
         };
         files.iter().zip(placed).map(receipt).collect()
     }
 
     /// Notes delivered files in the ledger, if there is one. Blocks.
-    pub fn remember<'a>(&self, files: impl IntoIterator<Item = (&'a RemotePath, &'a Delivered)>) -> Result<(), Fault> {
-        let Some(ledger) = &self.ledger else { return Ok(()) };
+    pub fn remember<'a>(
+        &self,
+        files: impl IntoIterator<Item = (&'a RemotePath, &'a Delivered)>,
+    ) -> Result<(), Fault> {
+        let Some(ledger) = &self.ledger else {
+            return Ok(());
+        };
         files
             .into_iter()
             .try_for_each(|(path, file)| ledger.record(path, file.receipt.stamp, file.placed.own))
@@ -173,22 +201,59 @@ impl Destination {
     }
 }
 
+/// Stands for the options that decide which files a pass sees.
+fn scope(plan: &Plan) -> u16 {
+    let Options {
+        include,
+        exclude,
+        recursive,
+        list_command,
+        encoding,
+        ..
+    } = &plan.options;
+    xxh3_64(format!("{include:?}{exclude:?}{recursive}{list_command}{encoding}").as_bytes()) as u16
+}
+
 /// Where a job keeps its lock, ledger and staging: a root, a directory in it, and a folder in that.
 fn own_folder<'a>(plan: &'a Plan, context: &'a Context) -> (&'a FileRoot, &'a Path, String) {
-    let (remote, shard) = (&plan.remote, plan.options.shard.filter(|shard| shard.count > 1));
+    let (remote, shard) = (
+        &plan.remote,
+        plan.options.shard.filter(|shard| shard.count > 1),
+    );
     let mut path = remote.path();
     path.pop_if(|last| *last == b'/');
-    let port = remote.url.port().map(|port| port.to_string()).unwrap_or_default();
+    let port = remote
+        .url
+        .port()
+        .map(|port| port.to_string())
+        .unwrap_or_default();
     let user = remote.user().unwrap_or_default();
-    let mut identity = vec![remote.host().as_bytes(), port.as_bytes(), user.as_bytes(), &path];
+    let mut identity = vec![
+        remote.host().as_bytes(),
+        port.as_bytes(),
+        user.as_bytes(),
+        &path,
+    ];
     let (root, base, parent) = match &plan.target {
         Target::Directory(path) => (&context.files, path.as_path(), OWN_FOLDER),
-        Target::Chunks { table, family, prefix } => {
+        Target::Chunks {
+            table,
+            family,
+            prefix,
+        } => {
             identity.extend([table.as_bytes(), family.as_bytes(), prefix]);
-            (&FileRoot::Anywhere, context.data_dir.as_path(), "fetch/sources")
+            (
+                &FileRoot::Anywhere,
+                context.data_dir.as_path(),
+                "fetch/sources",
+            )
         }
     };
     let source = xxh3_64(&identity.join(&0));
     let shard = shard.map(|shard| format!("-{}of{}", shard.index, shard.count));
-    (root, base, format!("{parent}/{source:016x}{}", shard.unwrap_or_default()))
+    (
+        root,
+        base,
+        format!("{parent}/{source:016x}{}", shard.unwrap_or_default()),
+    )
 }

@@ -28,7 +28,11 @@ use crate::{
     fetch::{name::RemotePath, stamp::Stamp},
 };
 
-const FORMAT: Format = Format { name: "partial download", magic: *b"HYFPARTL", version: 1 };
+const FORMAT: Format = Format {
+    name: "partial download",
+    magic: *b"HYFPARTL",
+    version: 1,
+};
 
 /// How much is compared at each end of what we have, before it is trusted.
 pub const EDGE: usize = 64 << 10;
@@ -49,15 +53,15 @@ impl Block {
         let mut bytes = vec![0; capacity + PAGE];
         let start = bytes.as_ptr().align_offset(PAGE);
         bytes.truncate(start + capacity);
-        Self { bytes, start, filled: 0 }
+        Self {
+            bytes,
+            start,
+            filled: 0,
+        }
     }
 
     pub fn spare(&mut self) -> &mut [u8] {
         &mut self.bytes[self.start + self.filled..]
-    }
-
-    pub fn data(&self) -> &[u8] {
-        &self.bytes[self.start..][..self.filled]
     }
 
     /// Drops the part of a page at its end, so that more can be written after it.
@@ -82,14 +86,24 @@ pub struct Partial {
 impl Partial {
     /// What an earlier attempt synced of the file with this stamp, if that is worth resuming.
     pub fn find(staging: &Arc<Staging>, path: &RemotePath, stamp: Stamp) -> Option<Self> {
-        let mut partial = Self::open(staging, path, stamp, OpenOptions::new().read(true).write(true)).ok()?;
+        let mut partial = Self::open(
+            staging,
+            path,
+            stamp,
+            OpenOptions::new().read(true).write(true),
+        )
+        .ok()?;
         let mut page = [0; PAGE];
-        partial.file.read_exact_at(&mut page, partial.checkpoint_at()).ok()?;
+        partial
+            .file
+            .read_exact_at(&mut page, partial.checkpoint_at())
+            .ok()?;
         let mut record = FORMAT.check(&page, &partial.name).ok()?;
         let (found, synced) = (Stamp::decode(&mut record), record.get_u64_le());
         let whole = partial.file.metadata().ok()?.len() == partial.checkpoint_at() + PAGE as u64;
         partial.written = synced;
-        (whole && found == stamp && (2 * EDGE as u64..=stamp.size).contains(&synced)).then_some(partial)
+        (whole && found == stamp && (2 * EDGE as u64..=stamp.size).contains(&synced))
+            .then_some(partial)
     }
 
     /// Starts afresh. All the space is taken now, so that many large files cannot each fill a part of
@@ -97,7 +111,12 @@ impl Partial {
     pub fn create(staging: &Arc<Staging>, path: &RemotePath, stamp: Stamp) -> Result<Self, Fault> {
         Self::remove(staging, path);
         let create = || {
-            let partial = Self::open(staging, path, stamp, OpenOptions::new().write(true).create_new(true))?;
+            let partial = Self::open(
+                staging,
+                path,
+                stamp,
+                OpenOptions::new().write(true).create_new(true),
+            )?;
             let length = partial.checkpoint_at() + PAGE as u64;
             match rustix::fs::fallocate(&partial.file, FallocateFlags::empty(), 0, length) {
                 Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(partial),
@@ -105,8 +124,12 @@ impl Partial {
             }
         };
         // A failed fallocate fills the disk for an instant, so it is not tried without hope.
-        let space = rustix::fs::fstatvfs(staging.dir()).ok().filter(|disk| disk.f_blocks > 0);
-        let created = match space.is_some_and(|disk| disk.f_bfree.saturating_mul(disk.f_frsize) < stamp.size) {
+        let space = rustix::fs::fstatvfs(staging.dir())
+            .ok()
+            .filter(|disk| disk.f_blocks > 0);
+        let created = match space
+            .is_some_and(|disk| disk.f_bfree.saturating_mul(disk.f_frsize) < stamp.size)
+        {
             true => Err(Errno::NOSPC.into()),
             false => create(),
         };
@@ -121,7 +144,12 @@ impl Partial {
         let _ = staging.dir().remove_file(name(path));
     }
 
-    fn open(staging: &Arc<Staging>, path: &RemotePath, stamp: Stamp, options: &OpenOptions) -> io::Result<Self> {
+    fn open(
+        staging: &Arc<Staging>,
+        path: &RemotePath,
+        stamp: Stamp,
+        options: &OpenOptions,
+    ) -> io::Result<Self> {
         let name = name(path);
         Ok(Self {
             file: staging.dir().open_with(&name, options)?.into_std(),
@@ -141,7 +169,9 @@ impl Partial {
     pub fn edges(&self) -> Result<[Vec<u8>; 2], Fault> {
         let read = |offset| {
             let mut edge = vec![0; EDGE];
-            self.file.read_exact_at(&mut edge, offset).map_err(|error| self.staging.fault(&error))?;
+            self.file
+                .read_exact_at(&mut edge, offset)
+                .map_err(|error| self.staging.fault(&error))?;
             Ok::<_, Fault>(edge)
         };
         Ok([read(0)?, read(self.written - EDGE as u64)?])
@@ -155,7 +185,9 @@ impl Partial {
                 return Err(Fault::shutting_down());
             }
             let piece = &mut buffer[..(self.written - offset).min(1 << 20) as usize];
-            self.file.read_exact_at(piece, offset).map_err(|error| self.staging.fault(&error))?;
+            self.file
+                .read_exact_at(piece, offset)
+                .map_err(|error| self.staging.fault(&error))?;
             hasher.update(piece);
         }
         Ok(hasher)
@@ -168,7 +200,8 @@ impl Partial {
 
     /// Only the file's last block may end inside a page.
     pub fn append(&mut self, block: &Block) -> Result<(), Fault> {
-        self.write_at(block, self.written).map_err(|error| self.staging.fault(&error))?;
+        self.write_at(block, self.written)
+            .map_err(|error| self.staging.fault(&error))?;
         self.written += block.filled as u64;
         match self.last_checkpoint.elapsed() >= CHECKPOINT_EVERY {
             true => self.checkpoint(),
@@ -186,7 +219,10 @@ impl Partial {
         if let Err(error) = self.file.sync_data() {
             // The error is reported once, and a later sync would vouch for the pages that were lost.
             let _ = self.staging.dir().remove_file(&self.name);
-            return Err(Fault::new(crate::base::Reason::SystemError, self.staging.fault(&error).message));
+            return Err(Fault::new(
+                crate::base::Reason::SystemError,
+                self.staging.fault(&error).message,
+            ));
         }
         self.last_checkpoint = Instant::now();
         // Without it, a resume only starts further back.

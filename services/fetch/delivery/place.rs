@@ -34,7 +34,13 @@ pub trait Store {
 
     /// Stores a file in one step, if the name is free or, given `over`, still has that mark. Returns
     /// the new mark, or `None` if it may not.
-    async fn put(&self, file: &Content, prepared: &Self::Prepared, name: &[u8], over: Option<Mark>) -> Result<Option<Mark>, Fault>;
+    async fn put(
+        &self,
+        file: &Content,
+        prepared: &Self::Prepared,
+        name: &[u8],
+        over: Option<Mark>,
+    ) -> Result<Option<Mark>, Fault>;
 
     async fn is_taken(&self, name: &[u8]) -> Result<bool, Fault>;
 
@@ -53,7 +59,13 @@ pub async fn place<S: Store>(
     name: &[u8],
     own: Option<OwnCopy>,
 ) -> Result<Placed, Fault> {
-    let numbered = |number| if number == 0 { name.to_vec() } else { tagged(name, number) };
+    let numbered = |number| {
+        if number == 0 {
+            name.to_vec()
+        } else {
+            tagged(name, number)
+        }
+    };
     let placed = |number, mark: Option<Mark>| Placed {
         name: numbered(number),
         renamed: number != 0,
@@ -61,7 +73,9 @@ pub async fn place<S: Store>(
         own: mark.map(|mark| OwnCopy { number, mark }),
     };
     if let Some(OwnCopy { number, mark }) = own
-        && let mark @ Some(_) = store.put(file, prepared, &numbered(number), Some(mark)).await?
+        && let mark @ Some(_) = store
+            .put(file, prepared, &numbered(number), Some(mark))
+            .await?
     {
         return Ok(placed(number, mark));
     }
@@ -81,7 +95,10 @@ pub async fn place<S: Store>(
             return Ok(placed(last + 1, mark));
         }
     }
-    Err(Fault::new(Reason::InUse, "another writer keeps taking the name that it would get"))
+    Err(Fault::new(
+        Reason::InUse,
+        "another writer keeps taking the name that it would get",
+    ))
 }
 
 /// A taken number, or 0, whose successor is free. It doubles and halves, since a name that comes

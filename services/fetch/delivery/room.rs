@@ -29,7 +29,13 @@ pub struct Waiter<'a> {
 
 impl Room {
     pub fn new(patience: Option<Duration>, stop: CancellationToken) -> Self {
-        Self { patience, stop, waiting: 0.into(), cause: Mutex::default(), gave_up: Mutex::default() }
+        Self {
+            patience,
+            stop,
+            waiting: 0.into(),
+            cause: Mutex::default(),
+            gave_up: Mutex::default(),
+        }
     }
 
     /// Whether time may cure `fault`.
@@ -42,7 +48,9 @@ impl Room {
     }
 
     pub fn cause(&self) -> Option<Fault> {
-        self.is_paused().then(|| self.cause.lock().clone()).flatten()
+        self.is_paused()
+            .then(|| self.cause.lock().clone())
+            .flatten()
     }
 
     /// Set once someone has waited for too long, which ends the job.
@@ -51,7 +59,10 @@ impl Room {
     }
 
     pub fn waiter(&self) -> Waiter<'_> {
-        Waiter { room: self, since: None }
+        Waiter {
+            room: self,
+            since: None,
+        }
     }
 
     /// Runs blocking `work` on `state` until there is room for it, and hands `state` back.
@@ -83,13 +94,23 @@ impl Waiter<'_> {
             self.room.waiting.fetch_add(1, Relaxed);
             Instant::now()
         });
-        if let Some(patience) = self.room.patience.filter(|&patience| since.elapsed() >= patience) {
+        if let Some(patience) = self
+            .room
+            .patience
+            .filter(|&patience| since.elapsed() >= patience)
+        {
             let patience = humantime::format_duration(patience);
-            fault.message = format!("gave up after {patience}: {}; put that right, and run it again", fault.message);
+            fault.message = format!(
+                "gave up after {patience}: {}; put that right, and run it again",
+                fault.message
+            );
             *self.room.gave_up.lock() = Some(fault.clone());
             return Err(fault);
         }
-        let pause = self.room.stop.run_until_cancelled(tokio::time::sleep(RETRY_EVERY));
+        let pause = self
+            .room
+            .stop
+            .run_until_cancelled(tokio::time::sleep(RETRY_EVERY));
         pause.await.ok_or_else(Fault::shutting_down)
     }
 }
@@ -111,7 +132,12 @@ mod tests {
         let room = Room::new(Some(Duration::from_millis(1)), CancellationToken::new());
         let full = |(): &mut ()| Err::<(), _>(Fault::new(Reason::DiskFull, "no space"));
         let fault = room.persist((), full).await.unwrap_err();
-        assert!(fault.message.starts_with("gave up after 1ms: the disk is full"), "{fault}");
+        assert!(
+            fault
+                .message
+                .starts_with("gave up after 1ms: the disk is full"),
+            "{fault}"
+        );
         assert_eq!((room.gave_up(), room.is_paused()), (Some(fault), false));
     }
 }

@@ -30,7 +30,14 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) const PARTIAL_PREFIX: &str = "partial-";
 /// ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs. On FUSE and network mounts `syncfs` may do nothing.
-const SYNC_AS_A_WHOLE: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
+const SYNC_AS_A_WHOLE: [u32; 6] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0xf2f5_2010,
+    0x0102_1994,
+    0x794c_7630,
+];
 
 pub struct Staging {
     own: Dir,
@@ -57,10 +64,15 @@ impl Staging {
         let open = || {
             roots::create_dirs(root, &folder.join("staging"))?;
             let own = root.open_dir(folder)?;
-            let lock = own.open_with("lock", OpenOptions::new().read(true).write(true).create(true))?;
+            let lock = own.open_with(
+                "lock",
+                OpenOptions::new().read(true).write(true).create(true),
+            )?;
             let lock = Lock::acquire_file(lock.into_std(), LOCK_PATIENCE)?;
             let handle = own.open("staging")?.into_std();
-            let kind = rustix::fs::fstatfs(&handle).map_err(io::Error::from)?.f_type;
+            let kind = rustix::fs::fstatfs(&handle)
+                .map_err(io::Error::from)?
+                .f_type;
             let staging = Self {
                 dir: own.open_dir("staging")?,
                 own,
@@ -92,7 +104,11 @@ impl Staging {
     fn sweep(&self, unnamed_too: bool) -> io::Result<()> {
         for entry in self.dir.entries()? {
             let entry = entry?;
-            let stale = match entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
+            let stale = match entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(PARTIAL_PREFIX)
+            {
                 // A finished download carries the remote time, so the age is that of the last change.
                 true => entry.metadata().is_ok_and(|found| {
                     let changed = cap_std::fs::MetadataExt::ctime(&found);
@@ -123,17 +139,30 @@ impl Staging {
     }
 
     pub(super) fn own_dir(&self) -> Result<Dir, Fault> {
-        self.own.try_clone().doing(|| format!("open {}", self.shown.display()))
+        self.own
+            .try_clone()
+            .doing(|| format!("open {}", self.shown.display()))
     }
 
     pub(super) fn shown(&self) -> &Path {
         &self.shown
     }
 
-    pub(super) fn write(self: &Arc<Self>, bytes: &[u8], stamp: Stamp, sync: bool) -> Result<Staged, Fault> {
+    pub(super) fn write(
+        self: &Arc<Self>,
+        bytes: &[u8],
+        stamp: Stamp,
+        sync: bool,
+    ) -> Result<Staged, Fault> {
         let staged = self.claim(format!("{:016x}", self.serial.fetch_add(1, Relaxed)));
         let write = || {
-            let mut file = self.dir.open_with(&staged.name, OpenOptions::new().write(true).create_new(true))?.into_std();
+            let mut file = self
+                .dir
+                .open_with(
+                    &staged.name,
+                    OpenOptions::new().write(true).create_new(true),
+                )?
+                .into_std();
             file.write_all(bytes)?;
             set_time(&file, stamp);
             if sync { file.sync_all() } else { Ok(()) }
@@ -142,7 +171,11 @@ impl Staging {
     }
 
     pub(super) fn claim(self: &Arc<Self>, name: String) -> Staged {
-        Staged { staging: self.clone(), name, left: false.into() }
+        Staged {
+            staging: self.clone(),
+            name,
+            left: false.into(),
+        }
     }
 
     pub(super) fn sync_file_system(&self) -> Result<(), Fault> {

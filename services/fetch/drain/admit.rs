@@ -15,13 +15,22 @@ use crate::{
     },
 };
 
-pub async fn examine(shared: &Shared, session: &mut Session, glanced: Vec<(Ticket, Glance)>) -> Result<(), Error> {
+pub async fn examine(
+    shared: &Shared,
+    session: &mut Session,
+    glanced: Vec<(Ticket, Glance)>,
+) -> Result<(), Error> {
     let mut files = Vec::with_capacity(glanced.len());
     for (mut ticket, glance) in glanced {
         let found = session.resolve(&ticket.path, glance).await;
         match ticket.blame(found)? {
             Found::File(_) if ticket.path.is_reserved() => {
-                shared.with_board(|board| board.fail(ticket, "its name is that of Haulyard's own folder; rename it"));
+                shared.with_board(|board| {
+                    board.fail(
+                        ticket,
+                        "its name is that of Haulyard's own folder; rename it",
+                    )
+                });
             }
             Found::File(stamp) if shared.plan.options.skip_newest && ticket.role == Role::File => {
                 let older = shared.with_board(|board| board.unless_newest(ticket, stamp));
@@ -51,19 +60,40 @@ async fn look_up(shared: &Shared, files: &[(Ticket, Stamp)]) -> Vec<Result<bool,
     let Some(ledger) = shared.ledger.clone().filter(|_| !files.is_empty()) else {
         return vec![Ok(false); files.len()];
     };
-    let files: Vec<_> = files.iter().map(|(ticket, stamp)| (ticket.path.clone(), *stamp)).collect();
-    blocking(move || files.iter().map(|(path, stamp)| ledger.is_unchanged(path, *stamp)).collect()).await
+    let files: Vec<_> = files
+        .iter()
+        .map(|(ticket, stamp)| (ticket.path.clone(), *stamp))
+        .collect();
+    blocking(move || {
+        files
+            .iter()
+            .map(|(path, stamp)| ledger.is_unchanged(path, *stamp))
+            .collect()
+    })
+    .await
 }
 
 /// Applies `--min-age` and `--done-suffix`.
-async fn is_its_turn(shared: &Shared, session: &mut Session, ticket: &Ticket, stamp: Stamp, unchanged: bool) -> Result<bool, Error> {
+async fn is_its_turn(
+    shared: &Shared,
+    session: &mut Session,
+    ticket: &Ticket,
+    stamp: Stamp,
+    unchanged: bool,
+) -> Result<bool, Error> {
     let (plan, path) = (&shared.plan, ticket.path.as_bytes());
     let suffix = plan.options.done_suffix.as_bytes();
     Ok(match ticket.role {
         Role::DueMarker => true,
-        Role::LoneMarker => !session.has_file(&[b"./", &path[..path.len() - suffix.len()]].concat()).await?,
+        Role::LoneMarker => {
+            !session
+                .has_file(&[b"./", &path[..path.len() - suffix.len()]].concat())
+                .await?
+        }
         _ if unchanged => true,
-        _ if !plan.min_age.is_zero() && !stamp.is_older_than(plan.min_age, SystemTime::now()) => false,
+        _ if !plan.min_age.is_zero() && !stamp.is_older_than(plan.min_age, SystemTime::now()) => {
+            false
+        }
         _ => suffix.is_empty() || session.has_file(&[b"./", path, suffix].concat()).await?,
     })
 }

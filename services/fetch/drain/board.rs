@@ -73,10 +73,18 @@ struct Poll {
 }
 
 impl Board {
-    pub fn new(plan: Arc<Plan>, only_file: Option<RemotePath>, spool_dir: &Path, tally: Tally, commit: UnboundedSender<Item>) -> Self {
+    pub fn new(
+        plan: Arc<Plan>,
+        only_file: Option<RemotePath>,
+        spool_dir: &Path,
+        tally: Tally,
+        commit: UnboundedSender<Item>,
+    ) -> Self {
         let watch = plan.options.watch;
         let mut board = Self {
-            root: only_file.map_or((RemotePath::default(), Role::Directory), |file| (file, Role::OlderFile)),
+            root: only_file.map_or((RemotePath::default(), Role::Directory), |file| {
+                (file, Role::OlderFile)
+            }),
             queues: Queues::new(spool_dir, plan.connections, watch),
             failures: Failures::new(watch.then_some(plan.poll)),
             plan,
@@ -103,10 +111,12 @@ impl Board {
     }
 
     pub fn take(&mut self, appetite: Appetite) -> Option<Work> {
-        let (has_room, failures, carried_over) = (self.has_room(), &mut self.failures, &self.poll.carried_over);
+        let (has_room, failures, carried_over) =
+            (self.has_room(), &mut self.failures, &self.poll.carried_over);
         let admit = |task: &mut Task| {
             let key = task.path.key();
-            failures.admit(key, task) && (task.role == Role::DueMarker || !carried_over.contains(&key))
+            failures.admit(key, task)
+                && (task.role == Role::DueMarker || !carried_over.contains(&key))
         };
         let taken = self.queues.take(appetite, self.closing, has_room, admit);
         taken.map_err(|fault| self.fatal = Some(fault)).ok()?
@@ -130,8 +140,13 @@ impl Board {
             }
         }
         if self.plan.options.watch {
-            let productive = !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
-            let due = productive || self.poll.listed.is_some_and(|listed| listed.elapsed() >= self.plan.poll);
+            let productive =
+                !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
+            let due = productive
+                || self
+                    .poll
+                    .listed
+                    .is_some_and(|listed| listed.elapsed() >= self.plan.poll);
             if due && let Some(carried_over) = self.queues.carried_over() {
                 self.begin_poll(carried_over);
             }
@@ -141,7 +156,9 @@ impl Board {
             return false;
         }
         let over = self.relist.is_empty();
-        let productive = self.plan.removes() && !self.plan.options.dry_run && self.tally.files_done() > self.done_at_listing;
+        let productive = self.plan.removes()
+            && !self.plan.options.dry_run
+            && self.tally.files_done() > self.done_at_listing;
         self.begin_listings();
         for (_, mut task) in std::mem::take(&mut self.relist) {
             task.spent = if productive { 0 } else { task.spent };
@@ -152,17 +169,23 @@ impl Board {
 
     /// When the latest poll began, if it has seen the whole source.
     pub fn whole_pass(&self) -> Option<Timestamp> {
-        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty()).then_some(self.poll.began)
+        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty())
+            .then_some(self.poll.began)
     }
 
     fn begin_poll(&mut self, carried_over: Keys) {
         self.failures.begin_poll(!self.poll.spoiled);
         self.tally.begin_poll(self.whole_pass());
-        self.poll = Poll { began: Timestamp::now(), carried_over, ..Poll::default() };
+        self.poll = Poll {
+            began: Timestamp::now(),
+            carried_over,
+            ..Poll::default()
+        };
         self.relist.clear();
         self.newest.clear();
         self.begin_listings();
-        self.queues.push(&Task::new(self.root.0.clone(), self.root.1));
+        self.queues
+            .push(&Task::new(self.root.0.clone(), self.root.1));
     }
 
     fn begin_listings(&mut self) {
@@ -174,8 +197,13 @@ impl Board {
         self.queues.release(&task);
         task.weight = None;
         if let Some(setback) = &task.setback {
-            self.tally.trouble(format!("{}: {}", shown(task.path.as_bytes()), setback.why));
-            task.spent += if setback.crowded && !self.alone { 0 } else { setback.cost };
+            self.tally
+                .trouble(format!("{}: {}", shown(task.path.as_bytes()), setback.why));
+            task.spent += if setback.crowded && !self.alone {
+                0
+            } else {
+                setback.cost
+            };
         }
         // What a broken listing did deliver is used up first, so that no name is queued twice.
         if task.role.is_listing() && !self.plan.options.watch {
@@ -230,7 +258,11 @@ impl Board {
     }
 
     pub fn planned(&mut self, ticket: Ticket, stamp: Stamp) {
-        self.note(commit::record(ticket.path.as_bytes(), FileOutcome::Planned, Some(stamp)));
+        self.note(commit::record(
+            ticket.path.as_bytes(),
+            FileOutcome::Planned,
+            Some(stamp),
+        ));
         self.done(ticket, stamp.size);
     }
 
@@ -253,7 +285,10 @@ impl Board {
     pub fn report(&mut self, path: &[u8], why: impl Display, receipt: Option<Receipt>) {
         let kept = &path[..path.len().min(name::LONGEST_PATH)];
         let kept = if kept.is_empty() { b"." } else { kept };
-        let record = FileRecord { message: why.to_string(), ..commit::record(kept, FileOutcome::Failed, None) };
+        let record = FileRecord {
+            message: why.to_string(),
+            ..commit::record(kept, FileOutcome::Failed, None)
+        };
         if self.failures.add(name::key(path), &record, receipt) {
             self.tally.failed(format!("{}: {why}", shown(kept)));
             self.note(record);
@@ -274,7 +309,11 @@ impl Board {
         }
         let mut task = self.end(ticket);
         task.spent = TRIES;
-        task.setback = Some(Setback { why, cost: 0, crowded: false });
+        task.setback = Some(Setback {
+            why,
+            cost: 0,
+            crowded: false,
+        });
         self.relist.insert(task.path.clone(), task);
     }
 
@@ -296,7 +335,9 @@ impl Board {
         }
         if !self.plan.options.watch {
             let directory = ticket.path.parent();
-            self.relist.entry(directory.clone()).or_insert_with(|| Task::new(directory, Role::Recount));
+            self.relist
+                .entry(directory.clone())
+                .or_insert_with(|| Task::new(directory, Role::Recount));
         }
         self.skip(ticket, |skipped| skipped.vanished += 1);
     }
@@ -309,12 +350,18 @@ impl Board {
     pub fn unless_newest(&mut self, mut ticket: Ticket, stamp: Stamp) -> Option<Ticket> {
         let candidate = (stamp.modified, ticket.path.clone());
         let directory = ticket.path.parent();
-        if self.newest.get(&directory).is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate) {
+        if self
+            .newest
+            .get(&directory)
+            .is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate)
+        {
             ticket.role = Role::OlderFile;
             return Some(ticket);
         }
         match self.newest.insert(directory, candidate) {
-            Some((_, older)) if older != ticket.path => self.queues.push(&Task::new(older, Role::OlderFile)),
+            Some((_, older)) if older != ticket.path => {
+                self.queues.push(&Task::new(older, Role::OlderFile))
+            }
             Some(_) => {}
             None => self.tally.skipped.too_new += 1,
         }
@@ -325,8 +372,15 @@ impl Board {
     /// The file has this stamp now, which may not be the one that it had.
     pub fn sighted(&mut self, mut ticket: Ticket, stamp: Stamp) {
         // A marker is written after its file, which has settled already.
-        let settle = if ticket.role == Role::DueMarker { Duration::ZERO } else { self.plan.settle };
-        let rule = Rule { settle, waits_for_ever: self.plan.options.watch };
+        let settle = if ticket.role == Role::DueMarker {
+            Duration::ZERO
+        } else {
+            self.plan.settle
+        };
+        let rule = Rule {
+            settle,
+            waits_for_ever: self.plan.options.watch,
+        };
         match rule.judge(ticket.sighting, stamp, self.queues.now(), SystemTime::now()) {
             Verdict::Ready(sighting) => {
                 ticket.sighting = Some(sighting);
@@ -334,17 +388,31 @@ impl Board {
                 self.queues.ready.push_back(Ready { ticket, stamp });
             }
             // Only memory can keep a receipt, and there are few of these.
-            Verdict::Wait(sighting) if ticket.receipt.is_some_and(|receipt| receipt.stamp() == stamp) => {
-                let task = Task { sighting: Some(sighting), ..ticket.redeem() };
+            Verdict::Wait(sighting)
+                if ticket
+                    .receipt
+                    .is_some_and(|receipt| receipt.stamp() == stamp) =>
+            {
+                let task = Task {
+                    sighting: Some(sighting),
+                    ..ticket.redeem()
+                };
                 self.queues.release(&task);
-                self.queues.push_retry(task, sighting.due.saturating_sub(self.queues.now()));
+                self.queues
+                    .push_retry(task, sighting.due.saturating_sub(self.queues.now()));
             }
             Verdict::Wait(sighting) => {
-                let task = Task { sighting: Some(sighting), ..ticket.redeem() };
+                let task = Task {
+                    sighting: Some(sighting),
+                    ..ticket.redeem()
+                };
                 self.queues.release(&task);
                 self.queues.push_settling(&task);
             }
-            Verdict::Restless => self.fail(ticket, "it kept changing, so it may still be being written; run again later"),
+            Verdict::Restless => self.fail(
+                ticket,
+                "it kept changing, so it may still be being written; run again later",
+            ),
         }
     }
 
@@ -354,21 +422,29 @@ impl Board {
             Found::File(stamp) => self.sighted(ticket, stamp),
             Found::Nothing => self.missing(ticket),
             Found::Directory => self.skip(ticket, |skipped| skipped.directories += 1),
-            Found::Other => self.fail(ticket, "it is not a regular file, or the FTP server will not tell its size"),
+            Found::Other => self.fail(
+                ticket,
+                "it is not a regular file, or the FTP server will not tell its size",
+            ),
         }
     }
 
     fn follow_with_marker(&mut self, task: &Task) {
         let suffix = self.plan.options.done_suffix.as_bytes();
         if !suffix.is_empty() && !task.role.is_marker() {
-            let marker = task.path.parent().join(&[task.path.name(), suffix].concat());
-            marker.into_iter().for_each(|marker| self.queues.push(&Task::new(marker, Role::DueMarker)));
+            let marker = task
+                .path
+                .parent()
+                .join(&[task.path.name(), suffix].concat());
+            marker
+                .into_iter()
+                .for_each(|marker| self.queues.push(&Task::new(marker, Role::DueMarker)));
         }
     }
 
     fn note(&self, record: FileRecord) {
         // The committer stops listening only when the run is over.
-        let _ = self.commit.send(Item::Note(Box::new(record)));
+        let _ = self.commit.send(Item::Note(record));
     }
 }
 

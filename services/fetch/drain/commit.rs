@@ -32,7 +32,7 @@ const GATHER_STEP: Duration = Duration::from_millis(5);
 
 pub enum Item {
     File(Fetched),
-    Note(Box<FileRecord>),
+    Note(FileRecord),
 }
 
 /// A group that is in the destination, and still has to be written down.
@@ -52,7 +52,12 @@ pub async fn run(
     halt: &CancellationToken,
 ) -> Result<(), Fault> {
     let destination = shared.destination.clone();
-    let mut books = Books { journal, destination, records: Vec::new(), files: Vec::new() };
+    let mut books = Books {
+        journal,
+        destination,
+        records: Vec::new(),
+        files: Vec::new(),
+    };
     let mut items = Vec::new();
     loop {
         tokio::select! {
@@ -65,7 +70,7 @@ pub async fn run(
         for item in items.drain(..) {
             match item {
                 Item::File(file) => files.push(file),
-                Item::Note(record) => books.records.push(*record),
+                Item::Note(record) => books.records.push(record),
             }
         }
         let mut waiter = shared.room.waiter();
@@ -74,7 +79,10 @@ pub async fn run(
             (books, ()) = shared.room.persist(books, Books::write).await?;
             shared.with_board(|board| {
                 for (file, delivered) in books.files.drain(..) {
-                    board.tally.stored(file.content.stamp.size, delivered.placed.renamed && !delivered.placed.found);
+                    board.tally.stored(
+                        file.content.stamp.size,
+                        delivered.placed.renamed && !delivered.placed.found,
+                    );
                     board.delivered(file.ticket, delivered.receipt);
                 }
             });
@@ -87,7 +95,9 @@ pub async fn run(
 
 async fn gather(shared: &Shared, inbox: &mut UnboundedReceiver<Item>, items: &mut Vec<Item>) {
     let deadline = Instant::now() + GATHER;
-    let expects_more = || shared.with_board(|board| !board.closing && board.queues.backlog() > 0 && board.working > 0);
+    let expects_more = || {
+        shared.with_board(|board| !board.closing && board.queues.backlog() > 0 && board.working > 0)
+    };
     while Instant::now() < deadline
         && items.len() + inbox.len() < LARGEST_GROUP
         && shared.meters.held.load(Relaxed) < MOST_HELD / 2
@@ -99,7 +109,12 @@ async fn gather(shared: &Shared, inbox: &mut UnboundedReceiver<Item>, items: &mu
 }
 
 /// Leaves in `files` those that the destination cannot take for now, and says why.
-async fn deliver(shared: &Shared, files: &mut Vec<Fetched>, books: &mut Books, halt: &CancellationToken) -> Option<Fault> {
+async fn deliver(
+    shared: &Shared,
+    files: &mut Vec<Fetched>,
+    books: &mut Books,
+    halt: &CancellationToken,
+) -> Option<Fault> {
     let destination = shared.destination.clone().filter(|_| !files.is_empty())?;
     let (group, halt) = (std::mem::take(files), halt.clone());
     let (results, group) = blocking(move || {
@@ -111,7 +126,12 @@ async fn deliver(shared: &Shared, files: &mut Vec<Fetched>, books: &mut Books, h
     for (file, result) in group.into_iter().zip(results) {
         match result {
             Ok(delivered) => {
-                books.records.push(delivery_record(&file.ticket, file.content.stamp, file.content.digest, &delivered));
+                books.records.push(delivery_record(
+                    &file.ticket,
+                    file.content.stamp,
+                    file.content.digest,
+                    &delivered,
+                ));
                 books.files.push((file, delivered));
             }
             Err(fault) if Room::may_pass(&fault) => {
@@ -133,8 +153,13 @@ impl Books {
     fn write(&mut self) -> Result<(), Fault> {
         self.journal.append(&self.records)?;
         self.records.clear();
-        let files = self.files.iter().map(|(file, delivered)| (&file.content.path, delivered));
-        self.destination.as_ref().map_or(Ok(()), |destination| destination.remember(files))
+        let files = self
+            .files
+            .iter()
+            .map(|(file, delivered)| (&file.content.path, delivered));
+        self.destination
+            .as_ref()
+            .map_or(Ok(()), |destination| destination.remember(files))
     }
 }
 
@@ -151,8 +176,17 @@ pub fn record(path: &[u8], outcome: FileOutcome, stamp: Option<Stamp>) -> FileRe
     }
 }
 
-fn delivery_record(ticket: &Ticket, stamp: Stamp, digest: u128, delivered: &Delivered) -> FileRecord {
-    let outcome = if delivered.placed.found { FileOutcome::AlreadyThere } else { FileOutcome::Delivered };
+fn delivery_record(
+    ticket: &Ticket,
+    stamp: Stamp,
+    digest: u128,
+    delivered: &Delivered,
+) -> FileRecord {
+    let outcome = if delivered.placed.found {
+        FileOutcome::AlreadyThere
+    } else {
+        FileOutcome::Delivered
+    };
     let (stored_as, stored_as_bytes) = text::to_fields(&delivered.placed.name);
     FileRecord {
         stored_as,

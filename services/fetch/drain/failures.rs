@@ -33,7 +33,12 @@ struct Failure {
 
 impl Failures {
     pub fn new(first_wait: Option<Duration>) -> Self {
-        Self { first_wait, known: HashMap::new(), unremembered: 0, shown: Vec::new() }
+        Self {
+            first_wait,
+            known: HashMap::new(),
+            unremembered: 0,
+            shown: Vec::new(),
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -41,7 +46,10 @@ impl Failures {
     }
 
     pub fn shown(&self) -> Vec<FileRecord> {
-        self.shown.iter().map(|(_, record)| record.clone()).collect()
+        self.shown
+            .iter()
+            .map(|(_, record)| record.clone())
+            .collect()
     }
 
     /// Notes a failure, and says whether it is news.
@@ -52,8 +60,18 @@ impl Failures {
             return true;
         }
         let first = self.first_wait.unwrap_or_default();
-        let wait = earlier.as_ref().map_or(first, |earlier| (earlier.wait * 2).min(LONGEST_WAIT));
-        self.known.insert(key, Failure { retry_at: Instant::now() + wait, wait, listed: true, receipt });
+        let wait = earlier
+            .as_ref()
+            .map_or(first, |earlier| (earlier.wait * 2).min(LONGEST_WAIT));
+        self.known.insert(
+            key,
+            Failure {
+                retry_at: Instant::now() + wait,
+                wait,
+                listed: true,
+                receipt,
+            },
+        );
         self.shown.retain(|(shown, _)| *shown != key);
         if self.shown.len() < MOST_SHOWN {
             self.shown.push((key, record.clone()));
@@ -69,7 +87,9 @@ impl Failures {
 
     /// Whether a listed task may be tried now. It gets back what its last try achieved.
     pub fn admit(&mut self, key: Key, task: &mut Task) -> bool {
-        let Some(failure) = self.known.get_mut(&key) else { return true };
+        let Some(failure) = self.known.get_mut(&key) else {
+            return true;
+        };
         failure.listed = true;
         task.receipt = failure.receipt;
         self.first_wait.is_some() && failure.retry_at <= Instant::now()
@@ -77,7 +97,8 @@ impl Failures {
 
     /// If the last poll was whole, forgets what it did not list.
     pub fn begin_poll(&mut self, last_was_whole: bool) {
-        self.known.retain(|_, failure| std::mem::take(&mut failure.listed) || !last_was_whole);
+        self.known
+            .retain(|_, failure| std::mem::take(&mut failure.listed) || !last_was_whole);
         self.shown.retain(|(key, _)| self.known.contains_key(key));
         self.unremembered = 0;
     }

@@ -35,8 +35,17 @@ pub async fn list(shared: &Shared, session: &mut Session, mut ticket: Ticket) ->
         refused: Vec::new(),
         skipped: Skipped::default(),
     };
-    let listing = session.list(&directory, plan.list_command.as_ref(), plan.options.recursive, &mut lister);
-    let listed = shared.stop.run_until_cancelled(listing).await.ok_or(Error::Stopped)?;
+    let listing = session.list(
+        &directory,
+        plan.list_command.as_ref(),
+        plan.options.recursive,
+        &mut lister,
+    );
+    let listed = shared
+        .stop
+        .run_until_cancelled(listing)
+        .await
+        .ok_or(Error::Stopped)?;
     let listed = ticket.blame(listed)?;
     shared.with_board(|board| match listed {
         // Whatever was missing from it has surely gone.
@@ -62,7 +71,10 @@ impl Lister<'_> {
         } else if !plan.options.recursive || path.is_reserved() {
             self.skipped.directories += 1;
         } else if path.depth() > DEEPEST {
-            self.refused.push((path.as_bytes().into(), "it is more than 64 directories deep"));
+            self.refused.push((
+                path.as_bytes().into(),
+                "it is more than 64 directories deep",
+            ));
         } else {
             self.tasks.push(Task::new(path, Role::Directory));
         }
@@ -72,12 +84,18 @@ impl Lister<'_> {
         let plan = &self.shared.plan;
         let suffix = plan.options.done_suffix.as_bytes();
         // A marker goes where its file goes, whatever the filters and shards say of its own name.
-        let marked = path.name().strip_suffix(suffix).filter(|_| !suffix.is_empty());
+        let marked = path
+            .name()
+            .strip_suffix(suffix)
+            .filter(|_| !suffix.is_empty());
         let (judged, role) = match marked.and_then(|name| self.directory.join(name).ok()) {
             Some(file) => (Cow::Owned(file), Role::LoneMarker),
             None => (Cow::Borrowed(&path), Role::File),
         };
-        match plan.filter.choose(judged.as_bytes(), &judged.local(plan.encoding)) {
+        match plan
+            .filter
+            .choose(judged.as_bytes(), &judged.local(plan.encoding))
+        {
             Choice::Excluded => self.skipped.excluded += 1,
             Choice::Uploading => self.skipped.uploading += 1,
             Choice::Take => self.tasks.push(Task::new(path, role)),
@@ -87,7 +105,12 @@ impl Lister<'_> {
 
 impl Sink for Lister<'_> {
     fn entry(&mut self, entry: Entry<'_>) {
-        let is_archive = |path: &RemotePath| self.shared.archive.as_ref().is_some_and(|archive| archive.is_at(path));
+        let is_archive = |path: &RemotePath| {
+            self.shared
+                .archive
+                .as_ref()
+                .is_some_and(|archive| archive.is_at(path))
+        };
         match self.directory.join(entry.name) {
             Ok(path) if is_archive(&path) => {}
             Ok(path) if entry.kind == Kind::Directory => self.directory(path),
@@ -104,7 +127,8 @@ impl Sink for Lister<'_> {
 
     fn unreadable(&mut self, line: &[u8]) {
         let why = "this line of the listing cannot be read; a name may hold a line break, or another --list-command may suit";
-        self.refused.push((self.directory.join_unchecked(line), why));
+        self.refused
+            .push((self.directory.join_unchecked(line), why));
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
@@ -118,9 +142,14 @@ impl Sink for Lister<'_> {
                     board.queues.push(&task);
                 }
             }
-            self.refused.drain(..).for_each(|(path, why)| board.report(&path, why, None));
+            self.refused
+                .drain(..)
+                .for_each(|(path, why)| board.report(&path, why, None));
         });
-        while self.shared.with_board(|board| board.queues.entries.is_backed_up()) {
+        while self
+            .shared
+            .with_board(|board| board.queues.entries.is_backed_up())
+        {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         // A fast listing would otherwise keep its thread from the workers that it has just woken.

@@ -116,7 +116,13 @@ impl Drain<'_> {
         let (stop, one_off) = (self.stop.child_token(), !plan.options.watch);
         let shared = Arc::new(Shared {
             meters: tally.meters.clone(),
-            board: Mutex::new(Board::new(plan.clone(), self.source.only_file, self.spool_dir, tally, commit.clone())),
+            board: Mutex::new(Board::new(
+                plan.clone(),
+                self.source.only_file,
+                self.spool_dir,
+                tally,
+                commit.clone(),
+            )),
             wake: Notify::new(),
             room: Room::new(one_off.then_some(ROOM_PATIENCE), stop.clone()),
             stop,
@@ -130,7 +136,11 @@ impl Drain<'_> {
         let mut supervisor = Supervisor {
             shared: shared.clone(),
             host: self.host,
-            pool: Pool::new(self.session, plan.connections, one_off.then_some(2 * plan.timeout)),
+            pool: Pool::new(
+                self.session,
+                plan.connections,
+                one_off.then_some(2 * plan.timeout),
+            ),
             workers: JoinSet::new(),
             logins: JoinSet::new(),
             progress,
@@ -153,8 +163,8 @@ impl Drain<'_> {
             failed.inspect(|fault| shared.board.lock().fatal = Some(fault.clone()))
         };
         let (supervised, failed) = tokio::join!(supervise, commit);
-        let synced = supervisor.upkeep().await;
         supervisor.publish();
+        let synced = supervisor.upkeep().await;
         if !supervised? {
             return Ok(Outcome::Stopped);
         }
@@ -164,11 +174,16 @@ impl Drain<'_> {
 }
 
 fn outcome(progress: &Progress) -> Outcome {
-    let Some(first) = progress.failures.first() else { return Outcome::Done };
+    let Some(first) = progress.failures.first() else {
+        return Outcome::Done;
+    };
     let name = crate::base::text::printable(&[first.name.as_bytes(), &first.name_bytes].concat());
     Outcome::Incomplete(match progress.files_failed {
         1 => format!("{name} was left on the host: {}", first.message),
-        count => format!("{count} files were left on the host, among them {name}: {}", first.message),
+        count => format!(
+            "{count} files were left on the host, among them {name}: {}",
+            first.message
+        ),
     })
 }
 
@@ -189,7 +204,13 @@ impl Supervisor<'_> {
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut deadline, mut next_upkeep) = (None, Instant::now() + UPKEEP_EVERY);
         loop {
-            if let Some(fault) = shared.board.lock().fatal.take().or_else(|| shared.room.gave_up()) {
+            if let Some(fault) = shared
+                .board
+                .lock()
+                .fatal
+                .take()
+                .or_else(|| shared.room.gave_up())
+            {
                 return Err(fault);
             }
             if shared.board.lock().advance() {
@@ -233,9 +254,16 @@ impl Supervisor<'_> {
     /// Gives work to idle sessions, and starts logins for the work that is left.
     fn dispatch(&mut self) {
         let shared = &self.shared;
-        let first_work = |session: &Session| shared.take(Appetite { batches: session.batches(), free: true, small_download: true });
+        let first_work = |session: &Session| {
+            shared.take(Appetite {
+                batches: session.batches(),
+                free: true,
+                small_download: true,
+            })
+        };
         while let Some((session, work)) = self.pool.lend(first_work) {
-            self.workers.spawn(worker::run(shared.clone(), session, work).in_current_span());
+            self.workers
+                .spawn(worker::run(shared.clone(), session, work).in_current_span());
         }
         let paused = shared.room.is_paused();
         let mut board = shared.board.lock();
@@ -259,7 +287,10 @@ impl Supervisor<'_> {
         // At the end of a run, workers are about to find that there is nothing more to do.
         let rest = async {
             while let Some(ended) = self.workers.join_next().await {
-                ended.into_iter().flatten().for_each(|session| self.pool.give_back(session));
+                ended
+                    .into_iter()
+                    .flatten()
+                    .for_each(|session| self.pool.give_back(session));
             }
         };
         let _ = tokio::time::timeout(TICK, rest).await;
@@ -268,18 +299,29 @@ impl Supervisor<'_> {
     }
 
     async fn upkeep(&self) -> Result<(), Fault> {
-        let Some(destination) = self.shared.destination.clone() else { return Ok(()) };
-        let whole_pass = self.shared.with_board(|board| board.whole_pass().or(board.tally.whole_pass));
+        let Some(destination) = self.shared.destination.clone() else {
+            return Ok(());
+        };
+
         blocking(move || {
             // The next run sweeps too, and reports what stops it.
             let _ = destination.staging.expire_partials();
-            destination.ledger.as_ref().map_or(Ok(()), |ledger| ledger.sync(whole_pass))
+            destination
+                .ledger
+                .as_ref()
+                .map_or(Ok(()), |ledger| ledger.sync())
         })
         .await
     }
 
     fn publish(&self) {
         let (paused, mut board) = (self.shared.room.cause(), self.shared.board.lock());
+        if let (Some(ledger), Some(began)) = (
+            &self.shared.ledger,
+            board.whole_pass().or(board.tally.whole_pass),
+        ) {
+            ledger.passed(began);
+        }
         let (backlog, failed) = (board.queues.backlog(), board.failures.count());
         let phase = match paused {
             Some(cause) => {

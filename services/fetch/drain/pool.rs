@@ -68,10 +68,15 @@ impl Pool {
     /// Whether to start a login now, for work that could use `demand` more connections.
     pub fn start_login(&mut self, demand: usize) -> bool {
         let total = self.open + self.connecting;
-        let probes = self.connecting == 0 && Instant::now() >= self.next_try && !(self.login_refused && total > 0);
+        let probes = self.connecting == 0
+            && Instant::now() >= self.next_try
+            && !(self.login_refused && total > 0);
         // After a rest, one login shows whether the password still holds.
         let freely = total < self.allowed && (self.open > 0 || total == 0);
-        let start = self.idle.is_empty() && self.connecting < demand && total < self.most && (freely || probes);
+        let start = self.idle.is_empty()
+            && self.connecting < demand
+            && total < self.most
+            && (freely || probes);
         self.connecting += usize::from(start);
         start
     }
@@ -99,8 +104,14 @@ impl Pool {
         if self.open + self.connecting > 0 {
             return Ok(());
         }
-        let cut_off_for = self.cut_off_since.get_or_insert_with(Instant::now).elapsed();
-        let may_pass = matches!(fault.reason, Reason::RemoteUnreachable | Reason::RemoteError);
+        let cut_off_for = self
+            .cut_off_since
+            .get_or_insert_with(Instant::now)
+            .elapsed();
+        let may_pass = matches!(
+            fault.reason,
+            Reason::RemoteUnreachable | Reason::RemoteError
+        );
         match may_pass && self.patience.is_none_or(|patience| cut_off_for < patience) {
             true => Ok(()),
             false => Err(fault),
@@ -123,9 +134,14 @@ impl Pool {
 
     /// Takes out the sessions that have been idle for too long, or all idle ones.
     pub fn retire(&mut self, all: bool) -> Vec<Session> {
-        let stale = self.idle.partition_point(|(_, since)| all || since.elapsed() >= IDLE_LIFE);
+        let stale = self
+            .idle
+            .partition_point(|(_, since)| all || since.elapsed() >= IDLE_LIFE);
         self.open -= stale;
-        self.idle.drain(..stale).map(|(session, _)| session).collect()
+        self.idle
+            .drain(..stale)
+            .map(|(session, _)| session)
+            .collect()
     }
 
     fn shrink(&mut self) {

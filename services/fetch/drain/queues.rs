@@ -96,14 +96,22 @@ impl Queues {
     }
 
     pub fn push(&mut self, task: &Task) {
-        let spool = if task.role.is_listing() { &mut self.directories } else { &mut self.entries };
+        let spool = if task.role.is_listing() {
+            &mut self.directories
+        } else {
+            &mut self.entries
+        };
         spool.push(|out| task.encode(out));
     }
 
     pub fn push_settling(&mut self, task: &Task) {
         self.settling.push(|out| task.encode(out));
         self.next_due = self.next_due.or(task.sighting.map(|sighting| sighting.due));
-        if let Some(keys) = self.settling_keys.as_mut().filter(|keys| keys.len() < MOST_REMEMBERED) {
+        if let Some(keys) = self
+            .settling_keys
+            .as_mut()
+            .filter(|keys| keys.len() < MOST_REMEMBERED)
+        {
             keys.insert(task.path.key());
         }
     }
@@ -141,7 +149,8 @@ impl Queues {
     pub fn carried_over(&self) -> Option<Keys> {
         let settling = self.settling_keys.as_ref()?;
         let known = self.settling.len() < MOST_REMEMBERED as u64;
-        (known && !self.is_listing() && self.entries.is_empty()).then(|| self.active.union(settling).copied().collect())
+        (known && !self.is_listing() && self.entries.is_empty())
+            .then(|| self.active.union(settling).copied().collect())
     }
 
     /// How many more workers could be busy.
@@ -152,9 +161,17 @@ impl Queues {
         }
         let mut looks = u64::from(self.has_retry());
         if self.may_look() {
-            looks += self.entries.len() + if self.has_settled() { self.settling.len() } else { 0 };
+            looks += self.entries.len()
+                + if self.has_settled() {
+                    self.settling.len()
+                } else {
+                    0
+                };
         }
-        let listings = self.directories.len().min(self.listers().saturating_sub(self.listing) as u64);
+        let listings = self
+            .directories
+            .len()
+            .min(self.listers().saturating_sub(self.listing) as u64);
         let downloads = if has_room { self.ready.len() } else { 0 };
         downloads + (removals + looks.div_ceil(WORTH_A_CONNECTION) + listings) as usize
     }
@@ -169,11 +186,20 @@ impl Queues {
     ) -> Result<Option<Work>, Fault> {
         let mut round = Round::default();
         if !closing {
-            if appetite.free && let Some(ticket) = self.next_listing()? {
+            if appetite.free
+                && let Some(ticket) = self.next_listing()?
+            {
                 return Ok(Some(Work::List(ticket)));
             }
-            match self.ready.front().filter(|_| has_room).map(|ready| ready.stamp.size > SMALL) {
-                Some(true) if appetite.free && self.durable.is_empty() => return Ok(self.ready.pop_front().map(Work::Large)),
+            match self
+                .ready
+                .front()
+                .filter(|_| has_room)
+                .map(|ready| ready.stamp.size > SMALL)
+            {
+                Some(true) if appetite.free && self.durable.is_empty() => {
+                    return Ok(self.ready.pop_front().map(Work::Large));
+                }
                 Some(false) if appetite.small_download => round.download = self.ready.pop_front(),
                 _ => {}
             }
@@ -183,7 +209,9 @@ impl Queues {
             (true, Some(_)) => (8, 8),
             (true, None) => (64, WORTH_A_CONNECTION as usize),
         };
-        round.durable.extend(self.durable.drain(..removals.min(self.durable.len())));
+        round
+            .durable
+            .extend(self.durable.drain(..removals.min(self.durable.len())));
         let hungry = self.may_look();
         while !closing && round.unseen.len() < looks {
             match self.next_unseen(hungry, &mut admit)? {
@@ -191,13 +219,18 @@ impl Queues {
                 None => break,
             }
         }
-        round.more = round.download.is_some() && !(self.ready.is_empty() && self.entries.is_empty() && round.unseen.is_empty());
+        round.more = round.download.is_some()
+            && !(self.ready.is_empty() && self.entries.is_empty() && round.unseen.is_empty());
         let idle = round.download.is_none() && round.unseen.is_empty() && round.durable.is_empty();
         Ok((!idle).then_some(Work::Round(round)))
     }
 
     fn listers(&self) -> usize {
-        if self.entries.is_empty() { self.connections } else { 1 }
+        if self.entries.is_empty() {
+            self.connections
+        } else {
+            1
+        }
     }
 
     fn may_look(&self) -> bool {
@@ -209,26 +242,37 @@ impl Queues {
     }
 
     fn has_retry(&self) -> bool {
-        self.retries.first_key_value().is_some_and(|((due, _), _)| *due <= Instant::now())
+        self.retries
+            .first_key_value()
+            .is_some_and(|((due, _), _)| *due <= Instant::now())
     }
 
     fn next_retry(&mut self, listing: bool) -> Option<Ticket> {
         let due = self.has_retry();
-        let first = self.retries.first_entry().filter(|first| due && first.get().role.is_listing() == listing)?;
+        let first = self
+            .retries
+            .first_entry()
+            .filter(|first| due && first.get().role.is_listing() == listing)?;
         Some(first.remove())
     }
 
     fn next_listing(&mut self) -> Result<Option<Ticket>, Fault> {
         let mut ticket = self.next_retry(true);
         while ticket.is_none() && self.listing < self.listers() {
-            let Some(task) = pop(&mut self.directories)? else { break };
+            let Some(task) = pop(&mut self.directories)? else {
+                break;
+            };
             ticket = self.issue(task);
         }
         Ok(ticket)
     }
 
     /// New and settled files take turns, so that waiting overlaps fetching and a run pays for one wait.
-    fn next_unseen(&mut self, hungry: bool, admit: &mut impl FnMut(&mut Task) -> bool) -> Result<Option<Ticket>, Fault> {
+    fn next_unseen(
+        &mut self,
+        hungry: bool,
+        admit: &mut impl FnMut(&mut Task) -> bool,
+    ) -> Result<Option<Ticket>, Fault> {
         let mut ticket = self.next_retry(false);
         while ticket.is_none() && hungry {
             self.prefers_settled ^= true;
@@ -246,7 +290,11 @@ impl Queues {
 
     fn pop_settled(&mut self) -> Result<Option<Task>, Fault> {
         let task = pop(&mut self.settling)?;
-        let next = self.settling.front().doing(|| "read the listing's spool")?.map(Task::decode);
+        let next = self
+            .settling
+            .front()
+            .doing(|| "read the listing's spool")?
+            .map(Task::decode);
         self.next_due = next.and_then(|next| Some(next.sighting?.due));
         if let (Some(keys), Some(task)) = (&mut self.settling_keys, &task) {
             keys.remove(&task.path.key());
@@ -257,7 +305,8 @@ impl Queues {
     fn issue(&mut self, task: Task) -> Option<Ticket> {
         let key = task.path.key();
         if !self.active.insert(key) {
-            self.again.extend((task.role == Role::DueMarker).then_some(key));
+            self.again
+                .extend((task.role == Role::DueMarker).then_some(key));
             return None;
         }
         self.listing += usize::from(task.role.is_listing());
@@ -266,5 +315,8 @@ impl Queues {
 }
 
 fn pop(spool: &mut Spool) -> Result<Option<Task>, Fault> {
-    Ok(spool.pop().doing(|| "read the listing's spool")?.map(Task::decode))
+    Ok(spool
+        .pop()
+        .doing(|| "read the listing's spool")?
+        .map(Task::decode))
 }

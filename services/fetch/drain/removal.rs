@@ -26,14 +26,23 @@ pub struct Confirmed {
 
 impl Confirmed {
     /// Completes a recheck. A file that has changed goes back to settle.
-    pub async fn new(shared: &Shared, session: &mut Session, mut file: Durable, glance: Glance) -> Result<Option<Self>, Error> {
+    pub async fn new(
+        shared: &Shared,
+        session: &mut Session,
+        mut file: Durable,
+        glance: Glance,
+    ) -> Result<Option<Self>, Error> {
         let found = session.resolve(&file.ticket.path, glance).await;
         let found = file.ticket.blame(found)?;
         if found != Found::File(file.receipt.stamp()) {
             shared.with_board(|board| board.differs(file.ticket, found));
             return Ok(None);
         }
-        let at = if glance.is_enough() { glance.at } else { Instant::now() };
+        let at = if glance.is_enough() {
+            glance.at
+        } else {
+            Instant::now()
+        };
         Ok(Some(Self { file, at }))
     }
 
@@ -55,7 +64,11 @@ impl Confirmed {
 
 /// Returns those that the host would not delete. If an answer is lost, its ticket starts over, and
 /// whatever then has the name is downloaded and compared before it is touched.
-pub async fn read_deletions(shared: &Shared, session: &mut Session, files: Vec<Durable>) -> Result<Vec<(Durable, Refusal)>, Error> {
+pub async fn read_deletions(
+    shared: &Shared,
+    session: &mut Session,
+    files: Vec<Durable>,
+) -> Result<Vec<(Durable, Refusal)>, Error> {
     let mut refused = Vec::new();
     for mut file in files {
         match file.ticket.blame(session.deleted().await)? {
@@ -66,11 +79,17 @@ pub async fn read_deletions(shared: &Shared, session: &mut Session, files: Vec<D
     Ok(refused)
 }
 
-pub async fn refused(shared: &Shared, session: &mut Session, mut file: Durable, refusal: Refusal) -> Result<(), Error> {
+pub async fn refused(
+    shared: &Shared,
+    session: &mut Session,
+    mut file: Durable,
+    refusal: Refusal,
+) -> Result<(), Error> {
     let found = session.look(&file.ticket.path).await;
     match file.ticket.blame(found)? {
         Found::Nothing => done(shared, file),
-        _ => shared.with_board(|board| board.fail(file.ticket, format!("it was fetched, but {refusal}"))),
+        _ => shared
+            .with_board(|board| board.fail(file.ticket, format!("it was fetched, but {refusal}"))),
     }
     Ok(())
 }
@@ -90,7 +109,11 @@ pub struct Archive {
 
 impl Archive {
     /// Finds the directory, and makes it unless this is a dry run.
-    pub async fn open(plan: &Plan, session: &mut Session, source: &Source) -> Result<Option<Self>, Error> {
+    pub async fn open(
+        plan: &Plan,
+        session: &mut Session,
+        source: &Source,
+    ) -> Result<Option<Self>, Error> {
         let given = plan.options.archive.as_bytes();
         if given.is_empty() {
             return Ok(None);
@@ -103,20 +126,42 @@ impl Archive {
             session.make_directories(given).await?;
             located = session.locate(given).await?;
         }
-        let cannot_make = |refusal| Fault::new(Reason::RemoteError, format!("cannot make the archive directory: {refusal}"));
-        let (directory, source) = (with_slash(&located.map_err(cannot_make)?), with_slash(&source.directory));
+        let cannot_make = |refusal| {
+            Fault::new(
+                Reason::RemoteError,
+                format!("cannot make the archive directory: {refusal}"),
+            )
+        };
+        let (directory, source) = (
+            with_slash(&located.map_err(cannot_make)?),
+            with_slash(&source.directory),
+        );
         if directory == source || plan.options.recursive && source.starts_with(&directory) {
-            return Err(Fault::bad_request("files archived there would be fetched again; choose another directory").into());
+            return Err(Fault::bad_request(
+                "files archived there would be fetched again; choose another directory",
+            )
+            .into());
         }
-        let inside = directory.strip_prefix(&source[..]).map(|inside| inside[..inside.len() - 1].to_vec());
-        Ok(Some(Self { directory, inside, last_made: Mutex::default() }))
+        let inside = directory
+            .strip_prefix(&source[..])
+            .map(|inside| inside[..inside.len() - 1].to_vec());
+        Ok(Some(Self {
+            directory,
+            inside,
+            last_made: Mutex::default(),
+        }))
     }
 
     pub fn is_at(&self, path: &RemotePath) -> bool {
         self.inside.as_deref() == Some(path.as_bytes())
     }
 
-    pub async fn remove(&self, shared: &Shared, session: &mut Session, mut file: Durable) -> Result<(), Error> {
+    pub async fn remove(
+        &self,
+        shared: &Shared,
+        session: &mut Session,
+        mut file: Durable,
+    ) -> Result<(), Error> {
         let path = file.ticket.path.clone();
         let ready = async {
             let target = self.unused_name(session, &path).await?;
@@ -139,7 +184,11 @@ impl Archive {
         Ok(())
     }
 
-    async fn unused_name(&self, session: &mut Session, path: &RemotePath) -> Result<Vec<u8>, Error> {
+    async fn unused_name(
+        &self,
+        session: &mut Session,
+        path: &RemotePath,
+    ) -> Result<Vec<u8>, Error> {
         let target = [&self.directory, path.as_bytes()].concat();
         let parent = path.parent();
         if parent != RemotePath::default() && parent != *self.last_made.lock() {

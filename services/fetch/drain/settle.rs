@@ -34,15 +34,37 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn judge(&self, earlier: Option<Sighting>, stamp: Stamp, now: Duration, clock: SystemTime) -> Verdict {
-        let period = if self.settle.is_zero() { SHORTEST_PERIOD } else { self.settle };
-        let wait = |changes| Verdict::Wait(Sighting { stamp, due: now + period, changes });
+    pub fn judge(
+        &self,
+        earlier: Option<Sighting>,
+        stamp: Stamp,
+        now: Duration,
+        clock: SystemTime,
+    ) -> Verdict {
+        let period = if self.settle.is_zero() {
+            SHORTEST_PERIOD
+        } else {
+            self.settle
+        };
+        let wait = |changes| {
+            Verdict::Wait(Sighting {
+                stamp,
+                due: now + period,
+                changes,
+            })
+        };
         match earlier {
             None if self.settle.is_zero() || stamp.is_older_than(SURELY_OLD, clock) => {
-                Verdict::Ready(Sighting { stamp, due: now, changes: 0 })
+                Verdict::Ready(Sighting {
+                    stamp,
+                    due: now,
+                    changes: 0,
+                })
             }
             None => wait(0),
-            Some(earlier) if earlier.stamp == stamp && earlier.due <= now => Verdict::Ready(earlier),
+            Some(earlier) if earlier.stamp == stamp && earlier.due <= now => {
+                Verdict::Ready(earlier)
+            }
             Some(earlier) if earlier.stamp == stamp => Verdict::Wait(earlier),
             Some(earlier) if self.waits_for_ever => wait(earlier.changes),
             Some(earlier) if earlier.changes + 1 < PERIODS => wait(earlier.changes + 1),
@@ -59,7 +81,11 @@ impl Sighting {
     }
 
     pub fn decode(bytes: &mut &[u8]) -> Self {
-        Self { stamp: Stamp::decode(bytes), due: Duration::from_nanos(bytes.get_u64_le()), changes: bytes.get_u8() }
+        Self {
+            stamp: Stamp::decode(bytes),
+            due: Duration::from_nanos(bytes.get_u64_le()),
+            changes: bytes.get_u8(),
+        }
     }
 }
 
@@ -69,12 +95,22 @@ mod tests {
 
     /// The verdicts on a file that has `sizes` at each look, ten seconds apart: Ready, Wait or Left.
     fn verdicts(settle: u64, waits_for_ever: bool, age_in_days: u64, sizes: &[u64]) -> String {
-        let rule = Rule { settle: Duration::from_secs(settle), waits_for_ever };
+        let rule = Rule {
+            settle: Duration::from_secs(settle),
+            waits_for_ever,
+        };
         let clock = SystemTime::now();
-        let modified = (clock - Duration::from_secs(age_in_days * 86_400)).try_into().ok();
+        let modified = (clock - Duration::from_secs(age_in_days * 86_400))
+            .try_into()
+            .ok();
         let mut earlier = None;
-        let judge = |(look, &size)| {
-            let verdict = rule.judge(earlier, Stamp { size, modified }, Duration::from_secs(10 * look), clock);
+        let judge = |(look, &size): (u64, _)| {
+            let verdict = rule.judge(
+                earlier,
+                Stamp { size, modified },
+                Duration::from_secs(10 * look),
+                clock,
+            );
             let (letter, sighting) = match verdict {
                 Verdict::Ready(sighting) => ('R', Some(sighting)),
                 Verdict::Wait(sighting) => ('W', Some(sighting)),

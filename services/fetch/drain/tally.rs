@@ -112,13 +112,29 @@ impl Tally {
             directories: now.directories.max(before.directories),
             vanished: now.vanished.max(before.vanished),
         };
-        let Skipped { unchanged, excluded, uploading, too_new, directories, vanished } = skipped;
+        let Skipped {
+            unchanged,
+            excluded,
+            uploading,
+            too_new,
+            directories,
+            vanished,
+        } = skipped;
         let files_skipped = unchanged + excluded + uploading + too_new + directories + vanished;
 
         let (file_rate, byte_rate) = self.rates();
-        let (in_line, arrived) = (self.meters.in_line.load(Relaxed), self.meters.arrived.load(Relaxed));
-        let estimates = [backlog as f64 / file_rate, in_line.saturating_sub(arrived) as f64 / byte_rate];
-        let seconds = estimates.into_iter().filter(|seconds| *seconds < 1e9).reduce(f64::max);
+        let (in_line, arrived) = (
+            self.meters.in_line.load(Relaxed),
+            self.meters.arrived.load(Relaxed),
+        );
+        let estimates = [
+            backlog as f64 / file_rate,
+            in_line.saturating_sub(arrived) as f64 / byte_rate,
+        ];
+        let seconds = estimates
+            .into_iter()
+            .filter(|seconds| *seconds < 1e9)
+            .reduce(f64::max);
         Progress {
             files_listed: self.totals.files_done + files_skipped + failed + backlog,
             files_skipped,
@@ -130,21 +146,31 @@ impl Tally {
             bytes_per_second: byte_rate.round() as u64,
             time_left: seconds
                 .filter(|_| backlog > 0)
-                .map(|seconds| prost_types::Duration { seconds: seconds.ceil() as i64, nanos: 0 }),
+                .map(|seconds| prost_types::Duration {
+                    seconds: seconds.ceil() as i64,
+                    nanos: 0,
+                }),
             skipped: Some(skipped),
             ..self.totals.clone()
         }
     }
 
     fn rates(&mut self) -> (f64, f64) {
-        let (now, files, bytes) = (Instant::now(), self.totals.files_done, self.meters.received.load(Relaxed));
+        let (now, files, bytes) = (
+            Instant::now(),
+            self.totals.files_done,
+            self.meters.received.load(Relaxed),
+        );
         self.samples.push_back((now, files, bytes));
         while now - self.samples[0].0 > RATE_WINDOW {
             self.samples.pop_front();
         }
         let (then, files_then, bytes_then) = self.samples[0];
         let seconds = (now - then).as_secs_f64().max(0.1);
-        ((files - files_then) as f64 / seconds, (bytes - bytes_then) as f64 / seconds)
+        (
+            (files - files_then) as f64 / seconds,
+            (bytes - bytes_then) as f64 / seconds,
+        )
     }
 }
 

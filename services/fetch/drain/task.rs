@@ -64,7 +64,14 @@ pub struct Setback {
 }
 
 impl Role {
-    const ALL: [Self; 6] = [Self::File, Self::OlderFile, Self::LoneMarker, Self::DueMarker, Self::Directory, Self::Recount];
+    const ALL: [Self; 6] = [
+        Self::File,
+        Self::OlderFile,
+        Self::LoneMarker,
+        Self::DueMarker,
+        Self::Directory,
+        Self::Recount,
+    ];
 
     pub fn is_marker(self) -> bool {
         matches!(self, Self::LoneMarker | Self::DueMarker)
@@ -77,7 +84,11 @@ impl Role {
 
 impl Task {
     pub fn new(path: RemotePath, role: Role) -> Self {
-        Self { path, role, ..Self::default() }
+        Self {
+            path,
+            role,
+            ..Self::default()
+        }
     }
 
     /// What a spool keeps of it.
@@ -93,7 +104,10 @@ impl Task {
     pub fn decode(mut bytes: &[u8]) -> Self {
         let role = Role::ALL[usize::from(bytes.get_u8())];
         let sighting = (bytes.get_u8() == 1).then(|| Sighting::decode(&mut bytes));
-        Self { sighting, ..Self::new(RemotePath::from_spool(bytes), role) }
+        Self {
+            sighting,
+            ..Self::new(RemotePath::from_spool(bytes), role)
+        }
     }
 }
 
@@ -106,7 +120,10 @@ pub struct Ticket {
 
 impl Ticket {
     pub fn new(task: Task, returns: Returns) -> Self {
-        Self { task, returns: Some(returns) }
+        Self {
+            task,
+            returns: Some(returns),
+        }
     }
 
     pub fn redeem(mut self) -> Task {
@@ -118,7 +135,11 @@ impl Ticket {
     pub fn blame<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
         result.inspect_err(|error| {
             let crowded = matches!(error, Error::Crowded(_));
-            self.task.setback = Some(Setback { why: error.to_string(), cost: 1, crowded });
+            self.task.setback = Some(Setback {
+                why: error.to_string(),
+                cost: 1,
+                crowded,
+            });
         })
     }
 
@@ -132,7 +153,11 @@ impl Ticket {
     }
 
     fn set_back(mut self, why: impl Display, cost: u8) {
-        self.task.setback = Some(Setback { why: why.to_string(), cost, crowded: false });
+        self.task.setback = Some(Setback {
+            why: why.to_string(),
+            cost,
+            crowded: false,
+        });
     }
 }
 
@@ -152,10 +177,16 @@ impl DerefMut for Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let Some(returns) = self.returns.take() else { return };
+        let Some(returns) = self.returns.take() else {
+            return;
+        };
         if std::thread::panicking() {
             let why = "it met a bug in Haulyard; the log has the details".to_owned();
-            self.task.setback = Some(Setback { why, cost: 1, crowded: false });
+            self.task.setback = Some(Setback {
+                why,
+                cost: 1,
+                crowded: false,
+            });
         }
         returns.lock().push(std::mem::take(&mut self.task));
     }
@@ -192,7 +223,10 @@ pub struct Share {
 impl Share {
     pub fn new(total: &Arc<AtomicU64>, amount: u64) -> Self {
         total.fetch_add(amount, Relaxed);
-        Self { total: total.clone(), amount }
+        Self {
+            total: total.clone(),
+            amount,
+        }
     }
 
     pub fn grow(&mut self, amount: u64) {
@@ -214,11 +248,17 @@ mod tests {
     #[test]
     fn ticket_held_through_a_panic_comes_back_with_a_setback() {
         let returns = Returns::default();
-        let ticket = Ticket::new(Task::new(RemotePath::from_spool(b"a"), Role::File), returns.clone());
+        let ticket = Ticket::new(
+            Task::new(RemotePath::from_spool(b"a"), Role::File),
+            returns.clone(),
+        );
         let worker = std::thread::spawn(move || panic!("while holding {}", ticket.path));
         assert!(worker.join().is_err());
         let task = returns.lock().pop().unwrap();
-        assert_eq!((task.path.as_bytes(), task.setback.unwrap().cost), (&b"a"[..], 1));
+        assert_eq!(
+            (task.path.as_bytes(), task.setback.unwrap().cost),
+            (&b"a"[..], 1)
+        );
     }
 
     #[test]

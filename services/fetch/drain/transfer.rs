@@ -62,8 +62,17 @@ impl Arrival {
                 return Ok(());
             }
         };
-        let in_memory = if matches!(body, Body::Memory(_)) { stamp.size } else { 0 };
-        let content = Content { path: ticket.path.clone(), stamp, digest, body };
+        let in_memory = if matches!(body, Body::Memory(_)) {
+            stamp.size
+        } else {
+            0
+        };
+        let content = Content {
+            path: ticket.path.clone(),
+            stamp,
+            digest,
+            body,
+        };
         if let Some(receipt) = ticket.receipt.filter(|receipt| receipt.covers(&content)) {
             drop(content);
             shared.with_board(|board| board.delivered(ticket, receipt));
@@ -71,13 +80,22 @@ impl Arrival {
         }
         let held = Share::new(&shared.meters.held, in_memory + OVERHEAD);
         // The committer stops listening only when the run is over.
-        let _ = shared.commit.send(Item::File(Fetched { content, ticket, _held: held, _arrived: self.arrived }));
+        let _ = shared.commit.send(Item::File(Fetched {
+            content,
+            ticket,
+            _held: held,
+            _arrived: self.arrived,
+        }));
         Ok(())
     }
 }
 
 /// Reads the answers to a file, and then a glance, that have been asked for.
-pub async fn small(shared: &Shared, session: &mut Session, mut ready: Ready) -> Result<Arrival, Error> {
+pub async fn small(
+    shared: &Shared,
+    session: &mut Session,
+    mut ready: Ready,
+) -> Result<Arrival, Error> {
     let size = ready.stamp.size as usize;
     let receive = async {
         let result = match session.opened().await? {
@@ -88,18 +106,29 @@ pub async fn small(shared: &Shared, session: &mut Session, mut ready: Ready) -> 
                 let length = fill(shared, &mut data, &mut bytes).await?;
                 bytes.truncate(length);
                 let whole = judge(session.finish(data).await?, length as u64, ready.stamp);
-                whole.map(|()| (xxh3_128(&bytes), bytes)).map(|(digest, bytes)| (Body::Memory(bytes.into()), digest))
+                whole
+                    .map(|()| (xxh3_128(&bytes), bytes))
+                    .map(|(digest, bytes)| (Body::Memory(bytes.into()), digest))
             }
         };
         Ok((result, session.glance().await?))
     };
     let received = receive.await;
     let (result, glance) = ready.ticket.blame(received)?;
-    Ok(Arrival { ready, result, arrived: None, glance })
+    Ok(Arrival {
+        ready,
+        result,
+        arrived: None,
+        glance,
+    })
 }
 
 pub async fn large(shared: &Shared, session: &mut Session, mut ready: Ready) -> Result<(), Error> {
-    let staging = &shared.destination.as_ref().expect("a dry run downloads nothing").staging;
+    let staging = &shared
+        .destination
+        .as_ref()
+        .expect("a dry run downloads nothing")
+        .staging;
     let mut download = Download {
         shared,
         staging,
@@ -119,7 +148,14 @@ pub async fn large(shared: &Shared, session: &mut Session, mut ready: Ready) -> 
     if result.is_err() && glance.contradicts(ready.stamp) {
         download.discard().await;
     }
-    Arrival { ready, result, arrived: Some(download.arrived), glance }.conclude(shared, session).await
+    Arrival {
+        ready,
+        result,
+        arrived: Some(download.arrived),
+        glance,
+    }
+    .conclude(shared, session)
+    .await
 }
 
 struct Download<'a> {
@@ -139,7 +175,9 @@ impl Download<'_> {
             Some(resumed) => resumed,
             None => {
                 let what = (self.staging.clone(), self.path.clone(), self.stamp);
-                let created = self.shared.room.persist(what, |(staging, path, stamp)| Partial::create(staging, path, *stamp));
+                let created = self.shared.room.persist(what, |(staging, path, stamp)| {
+                    Partial::create(staging, path, *stamp)
+                });
                 let (_, partial) = created.await?;
                 match self.open(session, 0).await? {
                     Ok(data) => (partial, Xxh3::new(), data),
@@ -155,11 +193,17 @@ impl Download<'_> {
         let (mut partial, streamed) = self.stream(&mut data, partial, &mut hasher).await?;
         self.advanced = was_resumed && partial.written() > start;
         let whole = match streamed {
-            Ok(length) => session.finish(data).await.map(|sent| judge(sent, length, self.stamp)),
+            Ok(length) => session
+                .finish(data)
+                .await
+                .map(|sent| judge(sent, length, self.stamp)),
             Err(error) => Err(error),
         };
         if let Ok(Ok(())) = whole {
-            return Ok(Ok((blocking(move || partial.finish()).await?, hasher.digest128())));
+            return Ok(Ok((
+                blocking(move || partial.finish()).await?,
+                hasher.digest128(),
+            )));
         }
         blocking(move || partial.checkpoint()).await?;
         whole.map(|flawed| Err(flawed.expect_err("the whole case has returned")))
@@ -167,14 +211,29 @@ impl Download<'_> {
 
     /// Picks up a partial download, if the host's first and last bytes of it are still ours.
     async fn resume(&self, session: &mut Session) -> Result<Option<(Partial, Xxh3, Data)>, Error> {
-        let (staging, path, stamp, stop) = (self.staging.clone(), self.path.clone(), self.stamp, self.shared.stop.clone());
+        let (staging, path, stamp, stop) = (
+            self.staging.clone(),
+            self.path.clone(),
+            self.stamp,
+            self.shared.stop.clone(),
+        );
         let found = blocking(move || {
-            let Some(partial) = Partial::find(&staging, &path, stamp) else { return Ok(None) };
-            Ok::<_, Fault>(Some((partial.edges()?, partial.hash(|| stop.is_cancelled())?, partial)))
+            let Some(partial) = Partial::find(&staging, &path, stamp) else {
+                return Ok(None);
+            };
+            Ok::<_, Fault>(Some((
+                partial.edges()?,
+                partial.hash(|| stop.is_cancelled())?,
+                partial,
+            )))
         });
-        let Some(([first, last], hasher, partial)) = found.await? else { return Ok(None) };
+        let Some(([first, last], hasher, partial)) = found.await? else {
+            return Ok(None);
+        };
         for (offset, ours) in [(0, first), (partial.written() - EDGE as u64, last)] {
-            let Ok(mut data) = self.open(session, offset).await? else { break };
+            let Ok(mut data) = self.open(session, offset).await? else {
+                break;
+            };
             let mut theirs = vec![0; EDGE];
             if fill(self.shared, &mut data, &mut theirs).await? < EDGE {
                 return Err(Error::Lost("the data connection ended early".into()));
@@ -202,16 +261,26 @@ impl Download<'_> {
 
     /// Receives into one block while the other is written. The inner result is the network's: the
     /// length that the file turned out to have, as far as it was read.
-    async fn stream(&mut self, data: &mut Data, mut partial: Partial, hasher: &mut Xxh3) -> Result<(Partial, Result<u64, Error>), Fault> {
+    async fn stream(
+        &mut self,
+        data: &mut Data,
+        mut partial: Partial,
+        hasher: &mut Xxh3,
+    ) -> Result<(Partial, Result<u64, Error>), Fault> {
         let (shared, size) = (self.shared, self.stamp.size);
         let mut length = partial.written();
-        let capacity = (BLOCKS / shared.plan.connections).clamp(BLOCK_RANGE.0, BLOCK_RANGE.1).min((size - length) as usize + 1);
+        let capacity = (BLOCKS / shared.plan.connections)
+            .clamp(BLOCK_RANGE.0, BLOCK_RANGE.1)
+            .min((size - length) as usize + 1);
         let (mut filling, mut full) = (Block::new(capacity), Block::new(capacity));
         partial.write_directly();
         let append = |(partial, block): &mut (Partial, Block)| partial.append(block);
         loop {
-            let receive = shared.stop.run_until_cancelled(self.receive(data, &mut filling, hasher));
-            let (written, received) = tokio::join!(shared.room.persist((partial, full), append), receive);
+            let receive = shared
+                .stop
+                .run_until_cancelled(self.receive(data, &mut filling, hasher));
+            let (written, received) =
+                tokio::join!(shared.room.persist((partial, full), append), receive);
             ((partial, full), ()) = written?;
             length += filling.filled as u64;
             let ended = match received.unwrap_or(Err(Error::Stopped)) {
@@ -233,7 +302,12 @@ impl Download<'_> {
     }
 
     /// Reads until the block is full, and says whether the data has ended.
-    async fn receive(&mut self, data: &mut Data, block: &mut Block, hasher: &mut Xxh3) -> Result<bool, Error> {
+    async fn receive(
+        &mut self,
+        data: &mut Data,
+        block: &mut Block,
+        hasher: &mut Xxh3,
+    ) -> Result<bool, Error> {
         while !block.spare().is_empty() {
             let length = read(self.shared, data, block.spare()).await?;
             if length == 0 {
@@ -255,7 +329,9 @@ impl Download<'_> {
 fn judge(sent: Answer<()>, length: u64, stamp: Stamp) -> Result<(), Flaw> {
     let size = stamp.size;
     let why = match sent {
-        _ if length > size => Refusal(format!("the FTP server sent more than the {size} bytes that it says it has")),
+        _ if length > size => Refusal(format!(
+            "the FTP server sent more than the {size} bytes that it says it has"
+        )),
         Err(refusal) => refusal,
         Ok(()) if length < size => Refusal(format!("only {length} of its {size} bytes arrived")),
         Ok(()) => return Ok(()),
@@ -277,7 +353,10 @@ async fn fill(shared: &Shared, data: &mut Data, buffer: &mut [u8]) -> Result<usi
 
 async fn read(shared: &Shared, data: &mut Data, buffer: &mut [u8]) -> Result<usize, Error> {
     // Under a cap, reads are small enough that no connection waits long for its turn.
-    let most = shared.plan.bandwidth.map_or(u64::MAX, |rate| (rate.get() / 64).max(256));
+    let most = shared
+        .plan
+        .bandwidth
+        .map_or(u64::MAX, |rate| (rate.get() / 64).max(256));
     let most = most.min(buffer.len() as u64) as usize;
     let length = data.read(&mut buffer[..most]).await?;
     shared.meters.received.fetch_add(length as u64, Relaxed);

@@ -22,7 +22,11 @@ pub async fn run(shared: Arc<Shared>, mut session: Session, first: Work) -> Resu
         }
         // A confirmed removal goes first in the very next round.
         let free = confirmed.is_empty();
-        let appetite = Appetite { batches: session.batches(), free, small_download: free || session.is_prepared() };
+        let appetite = Appetite {
+            batches: session.batches(),
+            free,
+            small_download: free || session.is_prepared(),
+        };
         work = match shared.take(appetite) {
             Some(work) => work,
             None if free => return Ok(session),
@@ -32,8 +36,18 @@ pub async fn run(shared: Arc<Shared>, mut session: Session, first: Work) -> Resu
 }
 
 /// Deletes `confirmed`, plays `round`, and returns what it has confirmed for the next.
-async fn play(shared: &Shared, session: &mut Session, round: Round, confirmed: Vec<Confirmed>) -> Result<Vec<Confirmed>, Error> {
-    let Round { unseen, mut download, mut durable, more } = round;
+async fn play(
+    shared: &Shared,
+    session: &mut Session,
+    round: Round,
+    confirmed: Vec<Confirmed>,
+) -> Result<Vec<Confirmed>, Error> {
+    let Round {
+        unseen,
+        mut download,
+        mut durable,
+        more,
+    } = round;
     if let Some(archive) = &shared.archive {
         for file in durable.drain(..) {
             Box::pin(archive.remove(shared, session, file)).await?;
@@ -43,8 +57,13 @@ async fn play(shared: &Shared, session: &mut Session, round: Round, confirmed: V
         ready.ticket.blame(session.prepare().await)?;
     }
 
-    let deleting: Vec<_> = confirmed.into_iter().filter_map(|file| file.ask_to_delete(shared, session)).collect();
-    unseen.iter().for_each(|ticket| session.ask_for_glance(&ticket.path));
+    let deleting: Vec<_> = confirmed
+        .into_iter()
+        .filter_map(|file| file.ask_to_delete(shared, session))
+        .collect();
+    unseen
+        .iter()
+        .for_each(|ticket| session.ask_for_glance(&ticket.path));
     if let Some(ready) = &download {
         session.ask_for_file(&ready.ticket.path);
         session.ask_for_glance(&ready.ticket.path);
@@ -53,7 +72,9 @@ async fn play(shared: &Shared, session: &mut Session, round: Round, confirmed: V
         session.ask_to_prepare();
     }
     // These come last, so that little time lies between their answers and the removals.
-    durable.iter().for_each(|file| session.ask_for_glance(&file.ticket.path));
+    durable
+        .iter()
+        .for_each(|file| session.ask_for_glance(&file.ticket.path));
 
     let refused = removal::read_deletions(shared, session, deleting).await?;
     let mut glanced = Vec::with_capacity(unseen.len());

@@ -58,7 +58,8 @@ impl Control {
         let greeted = within(patience, async {
             match security {
                 Security::Implicit(tls) => {
-                    ImplAsyncFtpStream::connect_secure_implicit_with_stream(socket, tls.clone(), "").await
+                    ImplAsyncFtpStream::connect_secure_implicit_with_stream(socket, tls.clone(), "")
+                        .await
                 }
                 _ => ImplAsyncFtpStream::connect_with_stream(socket).await,
             }
@@ -68,7 +69,8 @@ impl Control {
             stream = match within(patience, stream.into_secure(tls.clone(), "")).await? {
                 Err(FtpError::UnexpectedResponse(refusal)) if refusal.body.starts_with(b"5") => {
                     let refusal = Reply::from(refusal);
-                    let message = format!("the FTP server does not offer TLS: it said \"{refusal}\"");
+                    let message =
+                        format!("the FTP server does not offer TLS: it said \"{refusal}\"");
                     return Err(Fault::new(Reason::RemoteTls, message).into());
                 }
                 other => other.map_err(broken)?,
@@ -94,7 +96,10 @@ impl Control {
     pub fn ask(&mut self, parts: &[&[u8]]) {
         let start = self.unsent.len();
         for part in parts {
-            assert!(fits_in_a_command(part), "an unchecked name reached a command");
+            assert!(
+                fits_in_a_command(part),
+                "an unchecked name reached a command"
+            );
             if self.dialect.doubles_0xff() && part.contains(&0xff) {
                 let doubled = |&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == 0xff));
                 self.unsent.extend(part.iter().flat_map(doubled));
@@ -136,7 +141,9 @@ impl Control {
         let response = within(self.patience, async {
             // Expecting nothing yields every reply whole, whatever its code.
             match self.stream.read_response_in(&[]).await {
-                Ok(response) | Err(FtpError::UnexpectedResponse(response)) => FtpResult::Ok(response),
+                Ok(response) | Err(FtpError::UnexpectedResponse(response)) => {
+                    FtpResult::Ok(response)
+                }
                 Err(error) => Err(error),
             }
         });
@@ -179,7 +186,9 @@ impl Control {
             while !bytes.is_empty() {
                 match socket.try_write(bytes) {
                     Ok(written) => bytes = &bytes[written..],
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.writable().await?,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        socket.writable().await?
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -201,7 +210,11 @@ impl Security {
 impl From<Response> for Reply {
     fn from(response: Response) -> Self {
         // suppaftp keeps only the codes that it has names for.
-        let last = response.body.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
+        let last = response
+            .body
+            .trim_ascii_end()
+            .rsplit(|&byte| byte == b'\n')
+            .next();
         let digits = last.and_then(|line| std::str::from_utf8(line.get(..3)?).ok());
         Self {
             code: digits.and_then(|digits| digits.parse().ok()).unwrap_or(0),
@@ -231,7 +244,9 @@ impl Reply {
 
     /// `doing` completes "would not ...".
     pub fn refusal(&self, doing: &str) -> Refusal {
-        Refusal(format!("the FTP server would not {doing}: it said \"{self}\""))
+        Refusal(format!(
+            "the FTP server would not {doing}: it said \"{self}\""
+        ))
     }
 
     pub fn crowded(&self) -> Error {
@@ -269,13 +284,19 @@ fn broken(error: FtpError) -> Error {
         FtpError::SecureError(why) if !why.contains("os error") && !why.contains("eof") => {
             let why = why.trim_start_matches("Connection error: ");
             let remedy = match why.contains("certificate") {
-                true => "give its authority with --ca-file, and use the name that its certificate has",
+                true => {
+                    "give its authority with --ca-file, and use the name that its certificate has"
+                }
                 false => "ftpes:// is for explicit TLS, and ftps:// for implicit",
             };
             let message = format!("TLS with the FTP server failed: {why}; {remedy}");
             Fault::new(Reason::RemoteTls, message).into()
         }
-        FtpError::SecureError(why) => Error::Lost(format!("TLS with the FTP server broke off: {why}")),
-        _ => Error::Garbled("the server does not speak FTP; check the URL's port and scheme".into()),
+        FtpError::SecureError(why) => {
+            Error::Lost(format!("TLS with the FTP server broke off: {why}"))
+        }
+        _ => {
+            Error::Garbled("the server does not speak FTP; check the URL's port and scheme".into())
+        }
     }
 }

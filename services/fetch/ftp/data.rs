@@ -21,9 +21,17 @@ pub struct Dialing(TcpStream);
 
 impl Dialing {
     pub fn start(address: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) => Err(error),
+            Err(error)
+                if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) =>
+            {
+                Err(error)
+            }
             _ => TcpStream::from_std(socket.into()).map(Self),
         }
     }
@@ -41,7 +49,9 @@ impl Dialing {
             None => Stream::Plain(self.0),
             Some(tls) => {
                 self.0.set_nodelay(true).map_err(lost)?;
-                Stream::Tls(Box::new(within(patience, tls.secure(self.0)).await?.map_err(lost)?))
+                Stream::Tls(Box::new(
+                    within(patience, tls.secure(self.0)).await?.map_err(lost)?,
+                ))
             }
         };
         Ok(Data { stream, patience })
@@ -81,11 +91,19 @@ impl Data {
 
 /// The port in `229 ... (|||port|)` or in `227 ... (h1,h2,h3,h4,p1,p2)`.
 pub fn port(reply: &Reply) -> Option<u16> {
-    let numbers = reply.value().split(|byte| !byte.is_ascii_digit()).filter(|run| !run.is_empty());
-    let mut last = numbers.rev().map(|run| std::str::from_utf8(run).ok()?.parse::<u16>().ok());
+    let numbers = reply
+        .value()
+        .split(|byte| !byte.is_ascii_digit())
+        .filter(|run| !run.is_empty());
+    let mut last = numbers
+        .rev()
+        .map(|run| std::str::from_utf8(run).ok()?.parse::<u16>().ok());
     let port = match reply.code {
         229 => last.next()??,
-        227 => u16::from_le_bytes([last.next()??.try_into().ok()?, last.next()??.try_into().ok()?]),
+        227 => u16::from_le_bytes([
+            last.next()??.try_into().ok()?,
+            last.next()??.try_into().ok()?,
+        ]),
         _ => return None,
     };
     Some(port).filter(|&port| port != 0)
@@ -106,7 +124,14 @@ mod tests {
             ("229 ok", None),
         ] {
             let code = text[..3].parse().unwrap();
-            assert_eq!(port(&Reply { code, body: text.into() }), expected, "{text}");
+            assert_eq!(
+                port(&Reply {
+                    code,
+                    body: text.into()
+                }),
+                expected,
+                "{text}"
+            );
         }
     }
 }

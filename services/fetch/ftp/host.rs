@@ -57,13 +57,28 @@ pub struct Source {
 
 impl Host {
     /// Blocks, to read the trusted certificates.
-    pub fn new(remote: Remote, dialer: Dialer, patience: Duration, pipelining: Option<bool>) -> Result<Self, Fault> {
-        if remote.password.as_ref().is_some_and(|secret| !fits_in_a_command(secret.expose().as_bytes())) {
-            return Err(Fault::bad_request("the password holds a line break or a NUL, which FTP cannot send"));
+    pub fn new(
+        remote: Remote,
+        dialer: Dialer,
+        patience: Duration,
+        pipelining: Option<bool>,
+    ) -> Result<Self, Fault> {
+        if remote
+            .password
+            .as_ref()
+            .is_some_and(|secret| !fits_in_a_command(secret.expose().as_bytes()))
+        {
+            return Err(Fault::bad_request(
+                "the password holds a line break or a NUL, which FTP cannot send",
+            ));
         }
         let name = || {
-            ServerName::try_from(remote.host().to_owned())
-                .map_err(|_| Fault::new(Reason::BadUrl, "the URL's host is not a name that TLS can check"))
+            ServerName::try_from(remote.host().to_owned()).map_err(|_| {
+                Fault::new(
+                    Reason::BadUrl,
+                    "the URL's host is not a name that TLS can check",
+                )
+            })
         };
         Ok(Self {
             tls: match remote.url.scheme() {
@@ -87,7 +102,10 @@ impl Host {
     pub async fn explore(self: &Arc<Self>) -> Result<(Session, Source), Error> {
         let mut session = self.log_in().await?;
         let features = session.control.call(&[b"FEAT"]).await?;
-        self.offers_mlsd.store(features.is_success() && features.mentions(&["mlst", "mlsd"]), Relaxed);
+        self.offers_mlsd.store(
+            features.is_success() && features.mentions(&["mlst", "mlsd"]),
+            Relaxed,
+        );
 
         let path = self.remote.path();
         let path = path.strip_prefix(b"/").unwrap_or(&path);
@@ -107,13 +125,23 @@ impl Host {
         if let Some(reply) = &refused {
             let name = split(path).1;
             let parent = &path[..path.len() - name.len()];
-            only_file = Some(RemotePath::default().join(name).map_err(|_| not_found(reply))?);
+            only_file = Some(
+                RemotePath::default()
+                    .join(name)
+                    .map_err(|_| not_found(reply))?,
+            );
             if !parent.is_empty() && !session.control.call(&[b"CWD ", parent]).await?.is_success() {
                 return Err(not_found(reply).into());
             }
         }
         let directory = session.working_directory().await?;
-        let source = self.source.get_or_init(|| Source { directory, only_file }).clone();
+        let source = self
+            .source
+            .get_or_init(|| Source {
+                directory,
+                only_file,
+            })
+            .clone();
         if let (Some(file), Some(reply)) = (&source.only_file, &refused)
             && !matches!(session.look(file).await?, Found::File(_))
         {
@@ -131,23 +159,36 @@ impl Host {
 
     async fn log_in(self: &Arc<Self>) -> Result<Session, Error> {
         let implicit = self.remote.url.scheme() == "ftps";
-        let security = match self.tls.as_ref().map(|(config, name)| Tls::new(config, name.clone())) {
+        let security = match self
+            .tls
+            .as_ref()
+            .map(|(config, name)| Tls::new(config, name.clone()))
+        {
             None => Security::Plain,
             Some(tls) if implicit => Security::Implicit(tls),
             Some(tls) => Security::Explicit(tls),
         };
         let turn = self.greetings.acquire().await;
-        let port = self.remote.url.port().unwrap_or(if implicit { 990 } else { 21 });
+        let port = self
+            .remote
+            .url
+            .port()
+            .unwrap_or(if implicit { 990 } else { 21 });
         let socket = self.dialer.connect(self.remote.host(), port).await?;
         let password = self.remote.password.clone();
-        let (mut control, greeting) = Control::open(socket, &security, self.patience, password).await?;
+        let (mut control, greeting) =
+            Control::open(socket, &security, self.patience, password).await?;
         drop(turn);
 
         let user = self.remote.user().unwrap_or("anonymous".into());
         let mut reply = control.call(&[b"USER ", user.as_bytes()]).await?;
         control.dialect = Dialect::recognise(&format!("{greeting}\n{reply}"));
         if reply.code == 331 {
-            let none = if self.remote.user().is_none() { "haulyard@" } else { "" };
+            let none = if self.remote.user().is_none() {
+                "haulyard@"
+            } else {
+                ""
+            };
             let password = self.remote.password.as_ref().map_or(none, Secret::expose);
             reply = control.call(&[b"PASS ", password.as_bytes()]).await?;
         }
@@ -156,8 +197,14 @@ impl Host {
         }
         control.pipelining = control.dialect.pipelining(self.pipelining);
 
-        let setup: &[&str] = if implicit { &["PBSZ 0", "PROT P", "TYPE I"] } else { &["TYPE I"] };
-        setup.iter().for_each(|command| control.ask(&[command.as_bytes()]));
+        let setup: &[&str] = if implicit {
+            &["PBSZ 0", "PROT P", "TYPE I"]
+        } else {
+            &["TYPE I"]
+        };
+        setup
+            .iter()
+            .for_each(|command| control.ask(&[command.as_bytes()]));
         for command in setup {
             let reply = control.reply().await?;
             if !reply.is_success() {
@@ -170,18 +217,25 @@ impl Host {
     fn login_refused(&self, user: &str, reply: &Reply) -> Error {
         // ProFTPD answers 530 both to a wrong password and to one client too many.
         if reply.code < 500 && reply.code != 430 && reply.code != 332
-            || reply.mentions(&["maximum number", "too many conn", "too many users", "already connected"])
+            || reply.mentions(&[
+                "maximum number",
+                "too many conn",
+                "too many users",
+                "already connected",
+            ])
         {
             return reply.crowded();
         }
-        let remedy = if reply.mentions(&["encrypt", "ssl", "tls", "cleartext"]) && self.tls.is_none() {
-            "use ftpes:// for TLS"
-        } else if self.remote.password.is_none() {
-            "give a user in the URL, and a password there, in HAULYARD_PASSWORD or in .netrc"
-        } else {
-            "check the user name and password"
-        };
-        let message = format!("the FTP server refused the login of {user}: it said \"{reply}\"; {remedy}");
+        let remedy =
+            if reply.mentions(&["encrypt", "ssl", "tls", "cleartext"]) && self.tls.is_none() {
+                "use ftpes:// for TLS"
+            } else if self.remote.password.is_none() {
+                "give a user in the URL, and a password there, in HAULYARD_PASSWORD or in .netrc"
+            } else {
+                "check the user name and password"
+            };
+        let message =
+            format!("the FTP server refused the login of {user}: it said \"{reply}\"; {remedy}");
         Fault::new(Reason::RemoteLoginRefused, message).into()
     }
 }

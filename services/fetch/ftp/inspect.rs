@@ -68,7 +68,11 @@ impl Session {
     /// Completes a glance. Nothing else may be awaiting its answer.
     pub async fn resolve(&mut self, path: &RemotePath, glance: Glance) -> Result<Found, Error> {
         match glance {
-            Glance { size: Some(size), modified: modified @ Some(_), .. } => Ok(Found::File(Stamp { size, modified })),
+            Glance {
+                size: Some(size),
+                modified: modified @ Some(_),
+                ..
+            } => Ok(Found::File(Stamp { size, modified })),
             _ => Box::pin(self.investigate(&[b"./", path.as_bytes()].concat(), glance)).await,
         }
     }
@@ -109,16 +113,24 @@ impl Session {
             self.return_to_source().await?;
             return Ok(Found::Directory);
         }
-        let mut wanted = Wanted { name: split(path).1, found: None };
+        let mut wanted = Wanted {
+            name: split(path).1,
+            found: None,
+        };
         if self.host.offers_mlsd.load(Relaxed) {
             let reply = self.control.call(&[b"MLST ", path]).await?;
-            let line = reply.body.split(|&byte| byte == b'\n').nth(1).unwrap_or_default();
+            let line = reply
+                .body
+                .split(|&byte| byte == b'\n')
+                .nth(1)
+                .unwrap_or_default();
             wanted.found = lines::facts(line.trim_ascii_start())
                 .filter(|entry| reply.is_success() && entry.size.is_some())
                 .map(|entry| (entry.kind, entry.size, entry.modified));
         }
         if wanted.found.is_none() {
-            self.run_listing(&ListCommand::one_file(path), &mut wanted).await?;
+            self.run_listing(&ListCommand::one_file(path), &mut wanted)
+                .await?;
         }
         Ok(match (wanted.found, glance.size) {
             (Some((Kind::Directory, ..)), _) => Found::Directory,
@@ -126,7 +138,10 @@ impl Session {
                 size: size.or(listed).unwrap_or_default(),
                 modified: glance.modified.or(modified),
             }),
-            (_, Some(size)) => Found::File(Stamp { size, modified: None }),
+            (_, Some(size)) => Found::File(Stamp {
+                size,
+                modified: None,
+            }),
             (Some(_), None) => Found::Other,
             (None, None) => Found::Nothing,
         })

@@ -41,7 +41,9 @@ impl Splitter {
                 self.ending = Some(b"\n");
             }
         }
-        let Some(ending) = self.ending else { return true };
+        let Some(ending) = self.ending else {
+            return true;
+        };
         let mut start = 0;
         for end in memmem::find_iter(&self.pending, ending) {
             line(&self.pending[start..end]);
@@ -61,7 +63,12 @@ pub fn bare(line: &[u8]) -> Entry<'_> {
         Some(name) => (name, Kind::Directory),
         None => (line, Kind::Unknown),
     };
-    Entry { name, kind, size: None, modified: None }
+    Entry {
+        name,
+        kind,
+        size: None,
+        modified: None,
+    }
 }
 
 /// A line of MLSD (RFC 3659). The listed directory and its parent come out named `.`.
@@ -70,8 +77,16 @@ pub fn facts(line: &[u8]) -> Option<Entry<'_>> {
         b' ' => 0,
         _ => memmem::find(line, b"; ")? + 1,
     };
-    let mut entry = Entry { name: &line[space + 1..], kind: Kind::Unknown, size: None, modified: None };
-    for fact in line[..space].to_ascii_lowercase().split(|&byte| byte == b';') {
+    let mut entry = Entry {
+        name: &line[space + 1..],
+        kind: Kind::Unknown,
+        size: None,
+        modified: None,
+    };
+    for fact in line[..space]
+        .to_ascii_lowercase()
+        .split(|&byte| byte == b';')
+    {
         match fact.split_at(memchr(b'=', fact).map_or(0, |sign| sign + 1)) {
             (b"type=", b"file") => entry.kind = Kind::File,
             (b"type=", b"dir") => entry.kind = Kind::Directory,
@@ -126,14 +141,21 @@ fn unix<'a>(line: &'a [u8], words: &[(&str, usize)], now: Timestamp) -> Option<E
         }
         _ => Kind::Unknown,
     };
-    Some(Entry { name, kind, size: Some(size), modified })
+    Some(Entry {
+        name,
+        kind,
+        size: Some(size),
+        modified,
+    })
 }
 
 /// The month may be in any language.
 fn is_date(month: &str, day: &str, last: &str) -> bool {
     let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let year = last.len() == 4 && digits(last);
-    let clock = last.split_once(':').is_some_and(|(hour, minute)| digits(hour) && digits(minute));
+    let clock = last
+        .split_once(':')
+        .is_some_and(|(hour, minute)| digits(hour) && digits(minute));
     !digits(month) && day.len() <= 2 && digits(day) && (year || clock)
 }
 
@@ -156,12 +178,27 @@ fn dos<'a>(line: &'a [u8], words: &[(&str, usize)]) -> Option<Entry<'a>> {
         return None;
     };
     let year = if date.len() == 8 { "%y" } else { "%Y" };
-    let hour = if clock.ends_with('M') { "%I:%M%p" } else { "%H:%M" };
-    let modified = utc(DateTime::strptime(format!("%m-%d-{year} {hour}"), format!("{date} {clock}")).ok()?);
+    let hour = if clock.ends_with('M') {
+        "%I:%M%p"
+    } else {
+        "%H:%M"
+    };
+    let modified =
+        utc(DateTime::strptime(format!("%m-%d-{year} {hour}"), format!("{date} {clock}")).ok()?);
     let name = line.get(end + 1..)?;
     Some(match size {
-        "<DIR>" => Entry { name: name.trim_ascii_start(), kind: Kind::Directory, size: None, modified },
-        _ => Entry { name, kind: Kind::File, size: Some(number(size.replace(',', "").as_bytes())?), modified },
+        "<DIR>" => Entry {
+            name: name.trim_ascii_start(),
+            kind: Kind::Directory,
+            size: None,
+            modified,
+        },
+        _ => Entry {
+            name,
+            kind: Kind::File,
+            size: Some(number(size.replace(',', "").as_bytes())?),
+            modified,
+        },
     })
 }
 
@@ -183,7 +220,16 @@ pub fn universal_time(text: &[u8]) -> Option<Timestamp> {
         _ => return None,
     };
     let nanos = micros as i32 * 1000;
-    utc(DateTime::new(part(0, 4)? as i16, two(4)?, two(6)?, two(8)?, two(10)?, two(12)?.min(59), nanos).ok()?)
+    utc(DateTime::new(
+        part(0, 4)? as i16,
+        two(4)?,
+        two(6)?,
+        two(8)?,
+        two(10)?,
+        two(12)?.min(59),
+        nanos,
+    )
+    .ok()?)
 }
 
 fn utc(time: DateTime) -> Option<Timestamp> {
@@ -203,17 +249,60 @@ mod tests {
     #[test]
     fn long_lines_give_exact_names() {
         for (line, name, kind, size) in [
-            ("-rw-r--r--    1 65534    65534           2 Jan 02 13:38  x", " x", File, Some(2)),
-            ("-rw-r--r--   1 ftp      65534           3 Jan  2 13:37 x ", "x ", File, Some(3)),
-            ("-rw-r--r--+ 1 me domain users 6 Mar  9  2020 a -> b", "a -> b", File, Some(6)),
-            ("-rw-r--r-- 1 me 7 Okt 9 10:00 1 Jan 2 2020 x", "1 Jan 2 2020 x", File, Some(7)),
-            ("-rw-r--r-- 1 me us 8 2026-03-09 10:00 iso", "iso", File, Some(8)),
-            ("lrwxrwxrwx 1 me us 3 Jan  2 13:37 link -> sub", "link", Unknown, Some(3)),
-            ("01-02-27  01:37PM       <DIR>          a b", "a b", Directory, None),
-            ("01-02-2027  13:37            1,024 a b", "a b", File, Some(1024)),
+            (
+                "-rw-r--r--    1 65534    65534           2 Jan 02 13:38  x",
+                " x",
+                File,
+                Some(2),
+            ),
+            (
+                "-rw-r--r--   1 ftp      65534           3 Jan  2 13:37 x ",
+                "x ",
+                File,
+                Some(3),
+            ),
+            (
+                "-rw-r--r--+ 1 me domain users 6 Mar  9  2020 a -> b",
+                "a -> b",
+                File,
+                Some(6),
+            ),
+            (
+                "-rw-r--r-- 1 me 7 Okt 9 10:00 1 Jan 2 2020 x",
+                "1 Jan 2 2020 x",
+                File,
+                Some(7),
+            ),
+            (
+                "-rw-r--r-- 1 me us 8 2026-03-09 10:00 iso",
+                "iso",
+                File,
+                Some(8),
+            ),
+            (
+                "lrwxrwxrwx 1 me us 3 Jan  2 13:37 link -> sub",
+                "link",
+                Unknown,
+                Some(3),
+            ),
+            (
+                "01-02-27  01:37PM       <DIR>          a b",
+                "a b",
+                Directory,
+                None,
+            ),
+            (
+                "01-02-2027  13:37            1,024 a b",
+                "a b",
+                File,
+                Some(1024),
+            ),
         ] {
             let entry = long(line.as_bytes(), at("2027-01-02T14:00")).expect(line);
-            assert_eq!((entry.name, entry.kind, entry.size), (name.as_bytes(), kind, size));
+            assert_eq!(
+                (entry.name, entry.kind, entry.size),
+                (name.as_bytes(), kind, size)
+            );
         }
     }
 
@@ -226,7 +315,10 @@ mod tests {
             ("Dec 31  2020", "2027-01-02T00:00", "2020-12-31T00:00"),
         ] {
             let line = format!("-rw-r--r-- 1 me us 1 {date} x");
-            assert_eq!(long(line.as_bytes(), at(now)).unwrap().modified, Some(at(expected)));
+            assert_eq!(
+                long(line.as_bytes(), at(now)).unwrap().modified,
+                Some(at(expected))
+            );
         }
     }
 
@@ -234,7 +326,15 @@ mod tests {
     fn facts_end_at_the_first_space() {
         let entry = facts(b"Type=File;Size=2;Modify=20270102133754.5;  a; b").unwrap();
         let modified = Some(at("2027-01-02T13:37:54.5"));
-        assert_eq!(entry, Entry { name: b" a; b", kind: File, size: Some(2), modified });
+        assert_eq!(
+            entry,
+            Entry {
+                name: b" a; b",
+                kind: File,
+                size: Some(2),
+                modified
+            }
+        );
         assert_eq!(facts(b"type=cdir; /in").unwrap().name, b".");
     }
 

@@ -70,7 +70,11 @@ impl ListCommand {
         };
         form.filter(|_| text.len() <= 256 && fits_in_a_command(text.as_bytes()))
             .map(|form| Self::new(form, &(verb + flags)))
-            .ok_or_else(|| Fault::bad_request("the list command must be NLST, LIST or MLSD, with any flags after it"))
+            .ok_or_else(|| {
+                Fault::bad_request(
+                    "the list command must be NLST, LIST or MLSD, with any flags after it",
+                )
+            })
     }
 
     pub fn names_only(&self) -> bool {
@@ -78,11 +82,17 @@ impl ListCommand {
     }
 
     pub(super) fn one_file(path: &[u8]) -> Self {
-        Self { form: Form::Long, text: [b"LIST ", path].concat() }
+        Self {
+            form: Form::Long,
+            text: [b"LIST ", path].concat(),
+        }
     }
 
     fn new(form: Form, text: &str) -> Self {
-        Self { form, text: text.into() }
+        Self {
+            form,
+            text: text.into(),
+        }
     }
 }
 
@@ -98,13 +108,18 @@ impl Session {
     ) -> Result<Listed, Error> {
         let nested = !directory.as_bytes().is_empty();
         if nested {
-            let reply = self.control.call(&[b"CWD ./", directory.as_bytes()]).await?;
+            let reply = self
+                .control
+                .call(&[b"CWD ./", directory.as_bytes()])
+                .await?;
             if !reply.is_success() {
                 return Ok(Listed::Refused(reply.refusal("enter it")));
             }
         }
         let here = [self.source_directory(), b"/", directory.as_bytes()].concat();
-        let listed = self.list_here(chosen, typed, &mut Relative { here: &here, sink }).await?;
+        let listed = self
+            .list_here(chosen, typed, &mut Relative { here: &here, sink })
+            .await?;
         if nested {
             self.return_to_source().await?;
         }
@@ -113,18 +128,27 @@ impl Session {
 
     /// Tries commands until one shows something. Servers answer 550 for an empty directory, and 226
     /// for a forbidden one, so when none does, the most exact of them has the last word.
-    async fn list_here(&mut self, chosen: Option<&ListCommand>, typed: bool, sink: &mut impl Sink) -> Result<Listed, Error> {
+    async fn list_here(
+        &mut self,
+        chosen: Option<&ListCommand>,
+        typed: bool,
+        sink: &mut impl Sink,
+    ) -> Result<Listed, Error> {
         let mut verdict = None;
         for command in self.commands(chosen, typed) {
             let Attempt { lines, reply } = self.run_listing(&command, sink).await?;
             let refused = Listed::Refused(reply.refusal("list it"));
             let unknown = matches!(reply.code, 500..=504);
-            if reply.mentions(&["failed to open", "unable to read"]) || unknown && Some(&command) == chosen {
+            if reply.mentions(&["failed to open", "unable to read"])
+                || unknown && Some(&command) == chosen
+            {
                 return Ok(refused);
             }
             if lines > 0 {
                 return match reply.is_success() {
-                    true if reply.mentions(&["truncated"]) => Ok(Listed::Truncated(reply.to_string())),
+                    true if reply.mentions(&["truncated"]) => {
+                        Ok(Listed::Truncated(reply.to_string()))
+                    }
                     true => Ok(Listed::Whole),
                     false => Err(Error::Lost(reply.refusal("finish the listing").0)),
                 };
@@ -147,7 +171,9 @@ impl Session {
             let all = ListCommand::new(form, &format!("{verb} -a"));
             match dialect {
                 Dialect::Unknown => vec![all, ListCommand::new(form, verb)],
-                _ if form == Form::Names && dialect.shows_hidden_names() => vec![ListCommand::new(form, verb)],
+                _ if form == Form::Names && dialect.shows_hidden_names() => {
+                    vec![ListCommand::new(form, verb)]
+                }
                 _ => vec![all],
             }
         };
@@ -158,7 +184,11 @@ impl Session {
         };
         // An argument such as `*.csv` narrows the listing, which a second opinion would widen again.
         let narrowed = chosen.is_some_and(|command| {
-            command.text.split(|&byte| byte == b' ').skip(1).any(|word| !word.starts_with(b"-"))
+            command
+                .text
+                .split(|&byte| byte == b' ')
+                .skip(1)
+                .any(|word| !word.starts_with(b"-"))
         });
         if narrowed {
             return commands;
@@ -171,7 +201,11 @@ impl Session {
         commands
     }
 
-    pub(super) async fn run_listing(&mut self, command: &ListCommand, sink: &mut impl Sink) -> Result<Attempt, Error> {
+    pub(super) async fn run_listing(
+        &mut self,
+        command: &ListCommand,
+        sink: &mut impl Sink,
+    ) -> Result<Attempt, Error> {
         let patience = self.control.patience;
         self.prepare().await?;
         self.ask_transfer(&[&command.text]);
@@ -185,13 +219,23 @@ impl Session {
 
         // A server that takes `-a` for a name shows that name alone, or complains of it.
         let doubted = self.control.dialect == Dialect::Unknown && command.text.ends_with(b" -a");
-        let mut reader = Reader { form: command.form, doubted, misread: false, lines: 0, now: Timestamp::now() };
+        let mut reader = Reader {
+            form: command.form,
+            doubted,
+            misread: false,
+            lines: 0,
+            now: Timestamp::now(),
+        };
         let (mut splitter, mut buffer, mut bytes) = (Splitter::default(), vec![0; 64 << 10], 0);
         while let length @ 1.. = data.read(&mut buffer).await? {
             data.patience = patience;
             bytes += length as u64;
-            if !splitter.feed(&buffer[..length], |line| reader.read(line, sink)) || bytes > LONGEST_LISTING {
-                return Err(Error::Garbled("the listing has a line over 16 KiB, or is over 64 GiB".into()));
+            if !splitter.feed(&buffer[..length], |line| reader.read(line, sink))
+                || bytes > LONGEST_LISTING
+            {
+                return Err(Error::Garbled(
+                    "the listing has a line over 16 KiB, or is over 64 GiB".into(),
+                ));
             }
             sink.flush().await?;
         }
@@ -201,7 +245,10 @@ impl Session {
             splitter.feed(&[], |line| reader.read(line, sink));
             sink.flush().await?;
         }
-        Ok(Attempt { lines: reader.lines, reply })
+        Ok(Attempt {
+            lines: reader.lines,
+            reply,
+        })
     }
 }
 
@@ -221,7 +268,9 @@ impl Reader {
             Form::Facts => lines::facts(line),
             Form::Long => lines::long(line, self.now),
         };
-        self.misread = self.doubted && self.lines == 0 && entry.map_or(line, |entry| entry.name).starts_with(b"-a");
+        self.misread = self.doubted
+            && self.lines == 0
+            && entry.map_or(line, |entry| entry.name).starts_with(b"-a");
         match entry {
             _ if self.misread => return,
             Some(entry) => sink.entry(entry),
@@ -258,7 +307,9 @@ impl<S: Sink> Sink for Relative<'_, S> {
 /// A path that leads anywhere but to `here` is left whole, for the caller to refuse.
 fn strip_directory<'a>(path: &'a [u8], here: &[u8]) -> &'a [u8] {
     fn names(path: &[u8]) -> Vec<&[u8]> {
-        path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")).collect()
+        path.split(|&byte| byte == b'/')
+            .filter(|name| !matches!(*name, b"" | b"."))
+            .collect()
     }
     let (directory, name) = split(path);
     let leads_here = name.len() == path.len()
@@ -283,7 +334,10 @@ mod tests {
             ("../x", "../x"),
             ("sub/x", "sub/x"),
         ] {
-            assert_eq!(super::strip_directory(path.as_bytes(), b"/srv/in/"), expected.as_bytes());
+            assert_eq!(
+                super::strip_directory(path.as_bytes(), b"/srv/in/"),
+                expected.as_bytes()
+            );
         }
     }
 }

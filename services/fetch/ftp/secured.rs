@@ -62,14 +62,24 @@ impl fmt::Debug for Tls {
 impl AsyncTlsConnector for Tls {
     type Stream = Secured;
 
-    fn connect<'a, 'b, 'c>(&'a self, _: &'b str, stream: TcpStream) -> BoxFuture<'c, FtpResult<Secured>>
+    fn connect<'a, 'b, 'c>(
+        &'a self,
+        _: &'b str,
+        stream: TcpStream,
+    ) -> BoxFuture<'c, FtpResult<Secured>>
     where
         'a: 'c,
         'b: 'c,
     {
         Box::pin(async move {
-            let stream = self.secure(stream).await.map_err(FtpError::ConnectionError)?;
-            Ok(self.control.get_or_init(|| Secured(Arc::new(Mutex::new(stream)))).clone())
+            let stream = self
+                .secure(stream)
+                .await
+                .map_err(FtpError::ConnectionError)?;
+            Ok(self
+                .control
+                .get_or_init(|| Secured(Arc::new(Mutex::new(stream))))
+                .clone())
         })
     }
 }
@@ -85,7 +95,9 @@ impl TokioTlsStream for Secured {
     }
 
     fn get_ref(&self) -> &TcpStream {
-        unreachable!("suppaftp needs the socket only to open data connections, which we do ourselves")
+        unreachable!(
+            "suppaftp needs the socket only to open data connections, which we do ourselves"
+        )
     }
 
     fn mut_ref(&mut self) -> &mut Self {
@@ -94,13 +106,21 @@ impl TokioTlsStream for Secured {
 }
 
 impl AsyncRead for Secured {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.0.lock()).poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for Secured {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.lock()).poll_write(cx, buf)
     }
 

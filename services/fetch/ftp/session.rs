@@ -56,7 +56,8 @@ impl Session {
 
     /// Whether a transfer can be asked for without [`Session::prepare`].
     pub fn is_prepared(&self) -> bool {
-        self.port.is_some_and(|(_, since)| since.elapsed() < PORT_LIFE)
+        self.port
+            .is_some_and(|(_, since)| since.elapsed() < PORT_LIFE)
     }
 
     pub async fn prepare(&mut self) -> Result<(), Error> {
@@ -69,7 +70,8 @@ impl Session {
 
     pub fn ask_to_prepare(&mut self) {
         self.asked_epsv = !self.host.prefers_pasv.load(Relaxed);
-        self.control.ask(&[if self.asked_epsv { b"EPSV" } else { b"PASV" }]);
+        self.control
+            .ask(&[if self.asked_epsv { b"EPSV" } else { b"PASV" }]);
     }
 
     pub async fn prepared(&mut self) -> Result<(), Error> {
@@ -92,7 +94,10 @@ impl Session {
 
     /// Has the next transfer start at `offset`, and says whether the server agreed.
     pub async fn seek(&mut self, offset: u64) -> Result<bool, Error> {
-        let reply = self.control.call(&[b"REST ", offset.to_string().as_bytes()]).await?;
+        let reply = self
+            .control
+            .call(&[b"REST ", offset.to_string().as_bytes()])
+            .await?;
         Ok(reply.code == 350)
     }
 
@@ -110,12 +115,19 @@ impl Session {
     }
 
     pub async fn opened(&mut self) -> Result<Answer<Data>, Error> {
-        Ok(self.open_data().await?.map_err(|reply| reply.refusal("send it")))
+        Ok(self
+            .open_data()
+            .await?
+            .map_err(|reply| reply.refusal("send it")))
     }
 
     pub(super) async fn open_data(&mut self) -> Result<Result<Data, Reply>, Error> {
         let patience = self.control.patience;
-        let dialing = self.dialing.take().expect("a transfer was asked for").map_err(lost)?;
+        let dialing = self
+            .dialing
+            .take()
+            .expect("a transfer was asked for")
+            .map_err(lost)?;
         // Only a server that takes pipelining gets the command before the connection.
         if self.batches() {
             self.control.send_next().await?;
@@ -123,7 +135,8 @@ impl Session {
         if let Err(error) = dialing.connected(patience).await {
             // A server that refuses the command may close its port first.
             if self.control.has_sent()
-                && let Ok(Ok(reply)) = tokio::time::timeout(Duration::from_secs(1), self.control.reply()).await
+                && let Ok(Ok(reply)) =
+                    tokio::time::timeout(Duration::from_secs(1), self.control.reply()).await
                 && reply.is_refusal()
                 && reply.code != 425
             {
@@ -133,7 +146,9 @@ impl Session {
             if !self.host.has_transferred.load(Relaxed) && self.control.peer.is_ipv4() {
                 self.host.prefers_pasv.store(self.asked_epsv, Relaxed);
             }
-            let why = format!("cannot reach the FTP server's passive port: {error}; a firewall may block it");
+            let why = format!(
+                "cannot reach the FTP server's passive port: {error}; a firewall may block it"
+            );
             return Err(Error::Lost(why));
         }
         let reply = self.control.reply().await?;
@@ -151,7 +166,11 @@ impl Session {
     /// Closes the data connection, read to its end or not, and says whether the server sent it all.
     pub async fn finish(&mut self, data: Data) -> Result<Answer<()>, Error> {
         let reply = self.close_data(data).await?;
-        Ok(if reply.is_success() { Ok(()) } else { Err(reply.refusal("finish sending it")) })
+        Ok(if reply.is_success() {
+            Ok(())
+        } else {
+            Err(reply.refusal("finish sending it"))
+        })
     }
 
     pub(super) async fn close_data(&mut self, data: Data) -> Result<Reply, Error> {
@@ -184,7 +203,11 @@ impl Session {
         } else if !reply.is_refusal() {
             return Err(reply.unexpected("RNFR"));
         }
-        Ok(if reply.is_success() { Ok(()) } else { Err(reply.refusal("archive it")) })
+        Ok(if reply.is_success() {
+            Ok(())
+        } else {
+            Err(reply.refusal("archive it"))
+        })
     }
 
     /// Creates what is missing of `path`. A refusal may mean that it exists, so none is reported.
@@ -209,12 +232,18 @@ impl Session {
 
     pub(super) async fn working_directory(&mut self) -> Result<Vec<u8>, Error> {
         let reply = self.control.call(&[b"PWD"]).await?;
-        let path = unquote(&reply.body).filter(|path| reply.is_success() && fits_in_a_command(path));
+        let path =
+            unquote(&reply.body).filter(|path| reply.is_success() && fits_in_a_command(path));
         path.ok_or_else(|| reply.unexpected("PWD"))
     }
 
     pub(super) fn source_directory(&self) -> &[u8] {
-        &self.host.source.get().expect("the host was explored").directory
+        &self
+            .host
+            .source
+            .get()
+            .expect("the host was explored")
+            .directory
     }
 
     pub(super) async fn return_to_source(&mut self) -> Result<(), Error> {
@@ -222,7 +251,9 @@ impl Session {
         let reply = self.control.call(&[b"CWD ", &directory]).await?;
         match reply.is_success() {
             true => Ok(()),
-            false => Err(Error::Garbled(reply.refusal("enter the source directory again").0)),
+            false => Err(Error::Garbled(
+                reply.refusal("enter the source directory again").0,
+            )),
         }
     }
 }
@@ -246,7 +277,10 @@ fn unquote(body: &[u8]) -> Option<Vec<u8>> {
 mod tests {
     #[test]
     fn doubled_quote_in_a_directory_is_one() {
-        assert_eq!(super::unquote(br#"257 "/a ""b""" is "it""#).unwrap(), br#"/a "b""#);
+        assert_eq!(
+            super::unquote(br#"257 "/a ""b""" is "it""#).unwrap(),
+            br#"/a "b""#
+        );
         assert_eq!(super::unquote(br#"257 "/a"#), None);
     }
 }

@@ -19,11 +19,12 @@ pub use self::{
     scripted::{Client, Scripted},
     tree::{Tree, count, tree},
 };
-use super::{Process, RunExt, Sandbox, certs::Authority, free_port, tool, tools_dir, wait_for_port};
+use super::{
+    Process, RunExt, Sandbox, certs::Authority, free_port, tool, tools_dir, wait_for_port,
+};
 
 pub const PASSWORD: &str = "s3cret-pw";
-const PASSWORD_HASH: &str =
-    "$6$haulyard$ByVtHJ0xZ67yWfFhMV52ZTUyKkNvTRp/h7NeJ3yd.Xf105nQZLH.p9w53f7iz7wwbquMq2xyw55albOR/uQOV.";
+const PASSWORD_HASH: &str = "$6$haulyard$ByVtHJ0xZ67yWfFhMV52ZTUyKkNvTRp/h7NeJ3yd.Xf105nQZLH.p9w53f7iz7wwbquMq2xyw55albOR/uQOV.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Brand {
@@ -70,7 +71,15 @@ impl FtpServer {
         let authority = Authority::new(&home.path("tls"));
         let issued = authority.issue("ftp");
         let text = |path: &Path| path.to_str().unwrap().to_owned();
-        let setup = Setup { home: &home, root: text(&root), port, scheme, certificate: text(&issued.certificate), key: text(&issued.key), extra };
+        let setup = Setup {
+            home: &home,
+            root: text(&root),
+            port,
+            scheme,
+            certificate: text(&issued.certificate),
+            key: text(&issued.key),
+            extra,
+        };
         let mut command = match brand {
             Brand::Vsftpd => setup.vsftpd(),
             Brand::ProFtpd => setup.proftpd(),
@@ -79,7 +88,15 @@ impl FtpServer {
         };
         let process = command.start();
         wait_for_port(port);
-        Self { process, command, port, root, ca_file: authority.file, scheme, home }
+        Self {
+            process,
+            command,
+            port,
+            root,
+            ca_file: authority.file,
+            scheme,
+            home,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -96,7 +113,10 @@ impl FtpServer {
 
     /// Adds a file in one step, with a time so long ago that it needs no settling.
     pub fn put(&self, name: impl AsRef<[u8]>, contents: impl AsRef<[u8]>) {
-        let (path, draft) = (self.path(name), self.home.path(format!("{:?}", std::thread::current().id())));
+        let (path, draft) = (
+            self.path(name),
+            self.home.path(format!("{:?}", std::thread::current().id())),
+        );
         make_shared_dir(path.parent().unwrap());
         let mut file = File::create(&draft).unwrap();
         file.write_all(contents.as_ref()).unwrap();
@@ -105,19 +125,27 @@ impl FtpServer {
     }
 
     pub fn put_all(&self, files: &Tree) {
-        files.iter().for_each(|(name, contents)| self.put(name, contents));
+        files
+            .iter()
+            .for_each(|(name, contents)| self.put(name, contents));
     }
 
     /// The processes that serve its clients. Not for pyftpdlib, which has none.
     pub fn sessions(&self) -> Vec<Pid> {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.id())).unwrap();
-        children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
+        let children =
+            fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.id())).unwrap();
+        children
+            .split_whitespace()
+            .filter_map(|id| Pid::from_raw(id.parse().ok()?))
+            .collect()
     }
 
     /// Ends every session at once, with its data connection.
     pub fn cut(&self) {
         // One may have just ended by itself.
-        self.sessions().into_iter().for_each(|session| _ = kill_process(session, Signal::KILL));
+        self.sessions()
+            .into_iter()
+            .for_each(|session| _ = kill_process(session, Signal::KILL));
     }
 
     pub fn stop(&mut self) {
@@ -165,13 +193,21 @@ fn unprivileged(program: &OsStr) -> Command {
         return Command::new(program);
     }
     let mut command = tool("setpriv");
-    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(program);
+    command
+        .args(["--bounding-set=-all", "--inh-caps=-all"])
+        .arg(program);
     command
 }
 
 impl Setup<'_> {
     fn vsftpd(&self) -> Command {
-        let Self { root, port, certificate, key, .. } = self;
+        let Self {
+            root,
+            port,
+            certificate,
+            key,
+            ..
+        } = self;
         let mut lines = format!(
             "listen=YES listen_address=127.0.0.1 listen_port={port} run_as_launching_user=YES seccomp_sandbox=NO
              secure_chroot_dir={root} anonymous_enable=YES ftp_username=nobody anon_root={root} anon_umask=022
@@ -185,18 +221,33 @@ impl Setup<'_> {
                  require_ssl_reuse=YES ssl_ciphers=HIGH rsa_cert_file={certificate} rsa_private_key_file={key}"
             );
         }
-        let lines: Vec<_> = lines.split_whitespace().chain(self.extra.iter().copied()).collect();
+        let lines: Vec<_> = lines
+            .split_whitespace()
+            .chain(self.extra.iter().copied())
+            .collect();
         let mut command = unprivileged(tool("vsftpd").get_program());
         command.arg(self.home.write("vsftpd.conf", lines.join("\n") + "\n"));
         command
     }
 
     fn proftpd(&self) -> Command {
-        let Self { root, port, certificate, key, .. } = self;
+        let Self {
+            root,
+            port,
+            certificate,
+            key,
+            ..
+        } = self;
         let (user, group) = serving_ids();
-        let users = self.home.write("users", format!("ftp:{PASSWORD_HASH}:{user}:{group}::{root}:/bin/sh\n"));
+        let users = self.home.write(
+            "users",
+            format!("ftp:{PASSWORD_HASH}:{user}:{group}::{root}:/bin/sh\n"),
+        );
         fs::set_permissions(&users, Permissions::from_mode(0o600)).unwrap();
-        let (home, modules) = (self.home.path(""), tools_dir().join("proftpd/usr/lib/proftpd"));
+        let (home, modules) = (
+            self.home.path(""),
+            tools_dir().join("proftpd/usr/lib/proftpd"),
+        );
         let (home, modules) = (home.display(), modules.display());
         let mut lines = format!(
             "ServerType standalone\nDefaultAddress 127.0.0.1\nSocketBindTight on\nUseIPv6 off\nPort {port}
@@ -205,27 +256,60 @@ impl Setup<'_> {
              RequireValidShell off\nUseFtpUsers off\nAllowOverwrite on\n"
         );
         if self.scheme != "ftp" {
-            let implicit = if self.scheme == "ftps" { "TLSOptions UseImplicitSSL" } else { "" };
+            let implicit = if self.scheme == "ftps" {
+                "TLSOptions UseImplicitSSL"
+            } else {
+                ""
+            };
             lines += &format!(
                 "ModulePath {modules}\nLoadModule mod_tls.c\nTLSEngine on\nTLSRequired on\nTLSProtocol TLSv1.2 TLSv1.3
                  TLSECCertificateFile {certificate}\nTLSECCertificateKeyFile {key}\n{implicit}\n"
             );
         }
         let mut command = tool("proftpd");
-        command.args(["--nodaemon", "--config"]).arg(self.home.write("proftpd.conf", lines + &self.extra.join("\n") + "\n"));
+        command.args(["--nodaemon", "--config"]).arg(
+            self.home
+                .write("proftpd.conf", lines + &self.extra.join("\n") + "\n"),
+        );
         command
     }
 
     fn pure_ftpd(&self) -> Command {
-        let Self { root, port, certificate, key, .. } = self;
+        let Self {
+            root,
+            port,
+            certificate,
+            key,
+            ..
+        } = self;
         let (user, group) = serving_ids();
-        let users = self.home.write("users", format!("ftp:{PASSWORD_HASH}:{user}:{group}::{root}/./::::::::::::\n"));
+        let users = self.home.write(
+            "users",
+            format!("ftp:{PASSWORD_HASH}:{user}:{group}::{root}/./::::::::::::\n"),
+        );
         let database = self.home.path("users.pdb");
-        tool("pure-pw").arg("mkdb").arg(&database).arg("-f").arg(users).run().ok();
+        tool("pure-pw")
+            .arg("mkdb")
+            .arg(&database)
+            .arg("-f")
+            .arg(users)
+            .run()
+            .ok();
         let mut command = tool("pure-ftpd");
         command
-            .args(["--bind", &format!("127.0.0.1,{port}"), "--noanonymous", "--dontresolve", "--syslogfacility", "none"])
-            .args(["--login", &format!("puredb:{}", database.display()), "--pidfile"])
+            .args([
+                "--bind",
+                &format!("127.0.0.1,{port}"),
+                "--noanonymous",
+                "--dontresolve",
+                "--syslogfacility",
+                "none",
+            ])
+            .args([
+                "--login",
+                &format!("puredb:{}", database.display()),
+                "--pidfile",
+            ])
             .arg(self.home.path("pid"))
             .args(self.extra);
         if self.scheme != "ftp" {
@@ -237,8 +321,23 @@ impl Setup<'_> {
     fn pyftpdlib(&self) -> Command {
         let mut command = unprivileged(tools_dir().join("pyftpdlib/bin/python").as_os_str());
         command
-            .args(["-m", "pyftpdlib", "--interface", "127.0.0.1", "--port", &self.port.to_string()])
-            .args(["--write", "--directory", &self.root, "--username", "ftp", "--password", PASSWORD])
+            .args([
+                "-m",
+                "pyftpdlib",
+                "--interface",
+                "127.0.0.1",
+                "--port",
+                &self.port.to_string(),
+            ])
+            .args([
+                "--write",
+                "--directory",
+                &self.root,
+                "--username",
+                "ftp",
+                "--password",
+                PASSWORD,
+            ])
             .args(self.extra);
         if self.scheme != "ftp" {
             command.args(["--tls", "--tls-control-required", "--tls-data-required"]);

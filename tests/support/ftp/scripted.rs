@@ -45,12 +45,28 @@ impl Scripted {
         script: impl Fn(&mut Client, &str, &str) -> io::Result<bool> + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        server.state.files.lock().extend(files.iter().map(|(name, bytes)| (name.to_string(), bytes.to_vec())));
+        let server = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
+        server.state.files.lock().extend(
+            files
+                .iter()
+                .map(|(name, bytes)| (name.to_string(), bytes.to_vec())),
+        );
         let (state, script): (_, Arc<Script>) = (server.state.clone(), Arc::new(script));
         thread::spawn(move || {
-            for control in listener.incoming().flatten().take_while(|_| !state.stopped.load(Relaxed)) {
-                let client = Client { state: state.clone(), control, offset: 0, passive: None };
+            for control in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !state.stopped.load(Relaxed))
+            {
+                let client = Client {
+                    state: state.clone(),
+                    control,
+                    offset: 0,
+                    passive: None,
+                };
                 let script = script.clone();
                 thread::spawn(move || client.serve(&*script));
             }
@@ -69,7 +85,10 @@ impl Scripted {
     /// The arguments of every command with this verb.
     pub fn received(&self, verb: &str) -> Vec<String> {
         let commands = self.state.commands.lock();
-        commands.iter().filter_map(|line| Some(line.strip_prefix(verb)?.trim_start().into())).collect()
+        commands
+            .iter()
+            .filter_map(|line| Some(line.strip_prefix(verb)?.trim_start().into()))
+            .collect()
     }
 }
 
@@ -82,7 +101,9 @@ impl Drop for Scripted {
 
 impl Client {
     pub fn reply(&mut self, line: &str) -> io::Result<bool> {
-        self.control.write_all(format!("{line}\r\n").as_bytes()).map(|()| true)
+        self.control
+            .write_all(format!("{line}\r\n").as_bytes())
+            .map(|()| true)
     }
 
     pub fn hang_up(&mut self) -> io::Result<bool> {
@@ -92,13 +113,21 @@ impl Client {
 
     /// Takes the data connection, and says 150.
     pub fn accept(&mut self) -> io::Result<TcpStream> {
-        let (data, _) = self.passive.take().ok_or(io::ErrorKind::NotConnected)?.accept()?;
+        let (data, _) = self
+            .passive
+            .take()
+            .ok_or(io::ErrorKind::NotConnected)?
+            .accept()?;
         self.reply("150 Here it comes").map(|_| data)
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<bool> {
         let sent = self.accept()?.write_all(bytes);
-        self.reply(if sent.is_ok() { "226 Done" } else { "426 Cut short" })
+        self.reply(if sent.is_ok() {
+            "226 Done"
+        } else {
+            "426 Cut short"
+        })
     }
 
     pub fn file(&self, name: &str) -> Option<Vec<u8>> {
@@ -107,7 +136,12 @@ impl Client {
 
     /// How many commands with this verb the server has had, this one included.
     pub fn count(&self, verb: &str) -> usize {
-        self.state.commands.lock().iter().filter(|line| line.starts_with(verb)).count()
+        self.state
+            .commands
+            .lock()
+            .iter()
+            .filter(|line| line.starts_with(verb))
+            .count()
     }
 
     fn serve(mut self, script: &Script) -> io::Result<()> {
@@ -134,17 +168,31 @@ impl Client {
             ("PWD", _) => self.reply("257 \"/in\""),
             ("CWD", _) if name == "/in" => self.reply("250 Yes"),
             ("EPSV", _) => {
-                let port = self.passive.insert(TcpListener::bind("127.0.0.1:0")?).local_addr()?.port();
+                let port = self
+                    .passive
+                    .insert(TcpListener::bind("127.0.0.1:0")?)
+                    .local_addr()?
+                    .port();
                 self.reply(&format!("229 (|||{port}|)"))
             }
             ("REST", _) => {
                 self.offset = name.parse().map_err(io::Error::other)?;
                 self.reply("350 Yes")
             }
-            ("NLST", _) => self.send(files.keys().map(|name| format!("{name}\r\n")).collect::<String>().as_bytes()),
+            ("NLST", _) => self.send(
+                files
+                    .keys()
+                    .map(|name| format!("{name}\r\n"))
+                    .collect::<String>()
+                    .as_bytes(),
+            ),
             ("LIST", _) => {
-                let shown = files.iter().filter(|(file, _)| matches!(name, "" | "-a") || *file == name);
-                let line = |(name, bytes): (&String, &Vec<u8>)| format!("-rw-r--r-- 1 a a {} Jan 1 2020 {name}\r\n", bytes.len());
+                let shown = files
+                    .iter()
+                    .filter(|(file, _)| matches!(name, "" | "-a") || *file == name);
+                let line = |(name, bytes): (&String, &Vec<u8>)| {
+                    format!("-rw-r--r-- 1 a a {} Jan 1 2020 {name}\r\n", bytes.len())
+                };
                 self.send(shown.map(line).collect::<String>().as_bytes())
             }
             ("SIZE", Some(bytes)) => self.reply(&format!("213 {}", bytes.len())),

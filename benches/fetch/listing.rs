@@ -1,0 +1,109 @@
+//! Huge directories: how soon the first file arrives, and how much memory that takes.
+
+use std::{
+    fs,
+    io::{BufWriter, Write},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::tools::{Place, Tool};
+use crate::{
+    report::Row,
+    support::{
+        RunExt, Sandbox,
+        ftp::{FtpServer, Scripted, count},
+        random_bytes, tool, wait_until,
+    },
+};
+
+/// ext4 allows a file 65,000 names.
+const LINKS: u64 = 50_000;
+const PATIENCE: Duration = Duration::from_secs(150);
+
+fn name(serial: u64) -> String {
+    format!("cdr-{serial:08}.dat")
+}
+
+pub fn million() -> Row {
+    let (ftp, contents) = (FtpServer::vsftpd(), random_bytes(1, 4096));
+    for serial in 0..1_000_000 {
+        match serial % LINKS {
+            0 => ftp.put(name(serial), &contents),
+            past => fs::hard_link(ftp.path(name(serial - past)), ftp.path(name(serial))).unwrap(),
+        }
+    }
+    // Haulyard goes last, since it removes some thousands of the files.
+    let [rclone, lftp, ours] = [Tool::Rclone, Tool::Lftp, Tool::Haulyard].map(|which| {
+        let home = Sandbox::new();
+        tool("sync").run().ok();
+        let start = Instant::now();
+        let mut process = which.moving(&home, &Place::loopback(ftp.port), 16).start();
+        let arrived = || {
+            let names = fs::read_dir(home.path("out"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            names
+                .filter(|path| path.extension().is_some_and(|end| end == "dat"))
+                .any(|path| fs::read(path).is_ok_and(|bytes| bytes == contents))
+        };
+        while !arrived() && start.elapsed() < PATIENCE {
+            assert!(process.is_running(), "{}", process.stderr());
+            thread::sleep(Duration::from_millis(5));
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        thread::sleep(Duration::from_secs(3));
+        let megabytes = process.peak_memory() as f64 / 1e6;
+        process.kill();
+        ftp.cut();
+        (seconds, megabytes)
+    });
+    let shown = |(seconds, megabytes): (f64, f64)| format!("{seconds:.2} s, {megabytes:.0} MB");
+    Row {
+        work: "1000000 entries: first file, peak memory".into(),
+        ours: shown(ours),
+        peers: format!("lftp {}; rclone {}", shown(lftp), shown(rclone)),
+        result: format!("{:.1}x sooner", lftp.0.min(rclone.0) / ours.0),
+        target: Some(("1 s, 64 MB".into(), ours.0 <= 1.0 && ours.1 <= 64.0)),
+    }
+}
+
+/// The server makes its files up. Memory is read once the whole listing is in and 10,000 files have moved.
+pub fn ten_million() -> Row {
+    let [one, ten] = [1_000_000, 10_000_000].map(|entries| {
+        let ftp = Scripted::start(&[], move |client, verb, _| match verb {
+            "NLST" => {
+                let mut data = BufWriter::with_capacity(1 << 16, client.accept()?);
+                (0..entries).try_for_each(|serial| write!(data, "{}\r\n", name(serial)))?;
+                drop(data.into_inner()?);
+                client
+                    .state
+                    .files
+                    .lock()
+                    .insert("listed".into(), Vec::new());
+                client.reply("226 Done")
+            }
+            "SIZE" => client.reply("213 4096"),
+            "MDTM" => client.reply("213 20200101000000"),
+            "RETR" => client.send(&[7; 4096]),
+            "DELE" => client.reply("250 Gone"),
+            _ => Ok(false),
+        });
+        let home = Sandbox::new();
+        let process = home
+            .haulyard(["fetch", &ftp.url(), "out", "--delete"])
+            .start();
+        wait_until("the listing", || !ftp.names().is_empty());
+        wait_until("the files", || count(&home.path("out")) >= 10_000);
+        process.peak_memory() as f64 / 1e6
+    });
+    Row {
+        work: "10000000 entries from a synthetic server: peak memory".into(),
+        ours: format!("{ten:.0} MB"),
+        peers: format!("with 1000000: {one:.0} MB"),
+        result: format!("{:.2}x", ten / one),
+        target: Some(("the same".into(), ten <= one * 1.25)),
+    }
+}
