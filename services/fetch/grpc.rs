@@ -1,9 +1,9 @@
 //! The gRPC face of Fetch.
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
-use super::{Idle, Service};
+use super::{Service, job::Fetcher};
 use crate::{
     base::Secret,
     jobs::{JobId, Snapshot},
@@ -13,8 +13,8 @@ use crate::{
 
 type Reply<T> = Result<Response<T>, Status>;
 
-impl From<Snapshot<Idle>> for pb::Job {
-    fn from(job: Snapshot<Idle>) -> Self {
+impl From<Snapshot<Fetcher>> for pb::Job {
+    fn from(job: Snapshot<Fetcher>) -> Self {
         Self {
             info: Some(job.info),
             spec: Some(job.spec),
@@ -25,6 +25,49 @@ impl From<Snapshot<Idle>> for pb::Job {
 
 #[tonic::async_trait]
 impl FetchService for Service {
+    type DownloadStream = Replies<pb::DownloadResponse>;
+
+    async fn download(&self, request: Request<pb::DownloadRequest>) -> Reply<Self::DownloadStream> {
+        let pb::DownloadRequest {
+            url,
+            destination,
+            password,
+            options,
+            id,
+            resume,
+        } = request.into_inner();
+        let job = self
+            .create(pb::CreateJobRequest {
+                url,
+                destination,
+                password,
+                options,
+                id,
+                resume,
+            })
+            .await?;
+        let updates = self.jobs.watch(JobId::parse(&job.info.id)?);
+        Ok(Response::new(
+            updates
+                .map(|job| {
+                    Ok(pb::DownloadResponse {
+                        job: Some(job?.into()),
+                    })
+                })
+                .boxed(),
+        ))
+    }
+
+    async fn create_job(
+        &self,
+        request: Request<pb::CreateJobRequest>,
+    ) -> Reply<pb::CreateJobResponse> {
+        let job = self.create(request.into_inner()).await?;
+        Ok(Response::new(pb::CreateJobResponse {
+            job: Some(job.into()),
+        }))
+    }
+
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
         let job = self.jobs.get(&JobId::parse(&request.get_ref().id)?).await?;
         Ok(Response::new(pb::GetJobResponse {
@@ -96,9 +139,28 @@ impl FetchService for Service {
         &self,
         request: Request<pb::DeleteJobRequest>,
     ) -> Reply<pb::DeleteJobResponse> {
-        self.jobs
-            .delete(&JobId::parse(&request.get_ref().id)?)
-            .await?;
+        self.delete(JobId::parse(&request.get_ref().id)?).await?;
         Ok(Response::new(pb::DeleteJobResponse {}))
+    }
+
+    async fn list_files(
+        &self,
+        request: Request<pb::ListFilesRequest>,
+    ) -> Reply<pb::ListFilesResponse> {
+        Ok(Response::new(self.search(request.into_inner()).await?))
+    }
+
+    type WatchFilesStream = Replies<pb::WatchFilesResponse>;
+
+    async fn watch_files(
+        &self,
+        request: Request<pb::WatchFilesRequest>,
+    ) -> Reply<Self::WatchFilesStream> {
+        let request = request.into_inner();
+        Ok(Response::new(
+            self.follow(JobId::parse(&request.job_id)?, request.cursor)
+                .err_into()
+                .boxed(),
+        ))
     }
 }
