@@ -96,9 +96,14 @@ impl Shell {
 
     /// Dials `--server` or, without one, hosts `selection` in this process.
     pub async fn connect(&self, selection: Selection) -> Result<Connection, Fault> {
-        if let Some(address) = &self.globals.server {
-            return Connection::open(address, &self.globals.credentials()?);
+        match &self.globals.server {
+            Some(address) => Connection::open(address, &self.globals.credentials()?),
+            None => self.host(selection).await,
         }
+    }
+
+    /// Hosts `selection` in this process, even beside `--server`.
+    pub async fn host(&self, selection: Selection) -> Result<Connection, Fault> {
         let context = Context::for_command(&self.globals.shared)?;
         self.hosted.lock().push(context.clone());
         let suite = Suite::new(selection, &context);

@@ -89,6 +89,11 @@ impl Dialer {
         }
     }
 
+    /// For libraries that build their own TLS settings.
+    pub fn ca_file(&self) -> Option<&Path> {
+        self.ca_file.as_deref()
+    }
+
     /// TLS settings that trust the system's authorities and `--ca-file`. This reads files, so call it
     /// once a job.
     pub fn tls(&self) -> Result<ClientConfig, Fault> {
