@@ -4,9 +4,13 @@ use std::path::PathBuf;
 
 use encoding_rs::Encoding;
 
-use super::load::{Columns, LONGEST_NAME};
+use super::{
+    load::{Columns, LONGEST_NAME},
+    source::Source,
+};
+use crate::base::dial::Dialer;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Config {
     /// A table of IP ranges: IP.csv, other delimited text, ip2region text or xdb, a MaxMind
@@ -37,6 +41,23 @@ pub struct Config {
     /// [default: comma and backslash]
     #[arg(long, env = "HAULYARD_IP_BAD_CHARACTERS", value_name = "TEXT")]
     pub bad_characters: Option<String>,
+
+    /// How to reach a table that is not a local file. The service fills it in.
+    #[arg(skip)]
+    pub dialer: Option<Dialer>,
+}
+
+impl Config {
+    pub(super) fn with_dialer(&self, dialer: &Dialer) -> Self {
+        Self {
+            dialer: Some(dialer.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = Source> {
+        self.ip_table.iter().map(|path| Source::new(path, self))
+    }
 }
 
 /// Reads the name of a text encoding.

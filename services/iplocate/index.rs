@@ -106,6 +106,7 @@ fn descend<const N: usize>(index: &Index<N>, addresses: &[[u8; N]], ids: &mut [u
         pending[count % BATCH] = at as u16;
         count += (*id / DEEPER) as usize;
     }
+    #[allow(clippy::needless_range_loop, reason = "it indexes each address")]
     for depth in 2..N.min(NODE_BYTES) {
         for position in 0..std::mem::take(&mut count) {
             let at = usize::from(pending[position % BATCH]);

@@ -9,9 +9,7 @@ use super::{Service, Table, text::Marks};
 use crate::{
     base::{Fault, Reason},
     client::iplocate::{Addresses, INVALID, MOST_PACKED, NOT_FOUND},
-    proto::iplocate::v1::{
-        BatchLocateResponse, DictionaryPart, LocateResponse, Location, Status,
-    },
+    proto::iplocate::v1::{BatchLocateResponse, DictionaryPart, LocateResponse, Location, Status},
 };
 
 const MOST_IN_BATCH: usize = 10_000;

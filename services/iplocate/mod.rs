@@ -28,7 +28,7 @@ pub use table::Table;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    base::Fault,
+    base::{Fault, dial::Dialer},
     server::{Context, Role},
 };
 
@@ -36,29 +36,37 @@ use crate::{
 pub struct Service {
     serving: Arc<Serving>,
     metrics: Metrics,
+    dialer: Dialer,
     shutdown: CancellationToken,
 }
 
 impl Service {
     pub async fn start(config: &Config, context: &Context) -> Result<Self, Fault> {
-        let metrics = Metrics::register(context);
+        let (config, metrics) = (
+            &config.with_dialer(&context.dialer),
+            Metrics::register(context),
+        );
         let serving = Arc::new(Serving::start(config, metrics.clone()).await?);
         let shutdown = context.shutdown.clone();
         if matches!(context.role, Role::Server) {
             let (serving, shutdown) = (serving.clone(), shutdown.clone());
             let watch = async move { serving.watch().await };
-            context.tasks.spawn(shutdown.run_until_cancelled_owned(watch));
+            context
+                .tasks
+                .spawn(shutdown.run_until_cancelled_owned(watch));
         }
         Ok(Self {
             serving,
             metrics,
+            dialer: context.dialer.clone(),
             shutdown,
         })
     }
 
     /// Loads the table that `config` describes. If that fails, the old one goes on serving.
     pub async fn reload(&self, config: &Config) {
-        let reload = self.serving.reload(Some(config), false);
+        let config = config.with_dialer(&self.dialer);
+        let reload = self.serving.reload(Some(&config), false);
         // A failure has been logged, and is kept for `GetTable`.
         self.shutdown.run_until_cancelled(reload).await;
     }

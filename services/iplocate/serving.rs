@@ -10,12 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{
-    Config, Table,
-    error::bad_table,
-    metrics::Metrics,
-    source::{Source, Stamp},
-};
+use super::{Config, Table, error::bad_table, metrics::Metrics, source::Stamp};
 use crate::{
     base::{Fault, Reason, blocking},
     proto::iplocate::v1::Source as Report,
@@ -24,6 +19,7 @@ use crate::{
 /// A file that has changed more recently than this may be half written.
 const STILL: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(250);
+const REMOTE_POLL: Duration = Duration::from_secs(1);
 /// How long a reload that was asked for waits for its files to be still.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -61,8 +57,8 @@ impl Files {
 
 async fn stamps(config: &Config) -> Vec<Option<Stamp>> {
     let mut stamps = Vec::new();
-    for path in &config.ip_table {
-        stamps.push(Source::from(path.clone()).stamp().await);
+    for source in config.sources() {
+        stamps.push(source.stamp().await);
     }
     stamps
 }
@@ -103,7 +99,14 @@ impl Serving {
     /// Reloads whenever the files have changed and then been still. Never returns.
     pub async fn watch(&self) {
         loop {
-            sleep(POLL).await;
+            let remote = self
+                .files
+                .lock()
+                .await
+                .config
+                .sources()
+                .any(|s| s.is_remote());
+            sleep(if remote { REMOTE_POLL } else { POLL }).await;
             let mut files = self.files.lock().await;
             if files.changed().await && files.still() {
                 let outcome = self.replace(&mut files, false).await;
@@ -124,7 +127,8 @@ impl Serving {
                 break self.replace(&mut files, force).await;
             }
             if Instant::now() > deadline {
-                let message = "the IP table's file keeps changing; it will be loaded once it is still";
+                let message =
+                    "the IP table's file keeps changing; it will be loaded once it is still";
                 break Err(Fault::new(Reason::BadTable, message));
             }
             sleep(POLL).await;
@@ -204,7 +208,8 @@ fn announce(table: &Table, metrics: &Metrics) {
     for source in &table.sources {
         let name = &source.name;
         if let Some(first) = source.overlaps.first() {
-            let [a, b] = [&first.narrower, &first.wider].map(|row| row.as_ref().map_or(0, |r| r.line));
+            let [a, b] =
+                [&first.narrower, &first.wider].map(|row| row.as_ref().map_or(0, |r| r.line));
             tracing::warn!(
                 "{name}: line {a} overlaps line {b}, and the narrower wins; \
                  `haulyard ip check` lists the overlaps ({} in all)",

@@ -180,7 +180,11 @@ fn unpack<const N: usize>(section: &[u8], locations: usize) -> Option<Segments<N
         start[kept] = start[kept].checked_add(*rise)?;
         let mut at = kept + 1;
         while at < N {
-            start[at] = if at <= kept + given { rest[at - kept - 1] } else { 0 };
+            start[at] = if at <= kept + given {
+                rest[at - kept - 1]
+            } else {
+                0
+            };
             at += 1;
         }
         starts.push(start);

@@ -1,8 +1,13 @@
 //! Where a table's bytes come from. Nothing else in the service touches its files.
 
-use std::{fmt, fs, io::Read, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    fmt, fs,
+    io::Read,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use super::error::bad_table;
+use super::{Config, error::bad_table};
 use crate::base::{Fault, IoContext, blocking, streams};
 
 /// The most that a table may hold, once decompressed.
@@ -21,6 +26,15 @@ pub struct Stamp {
 }
 
 impl Source {
+    pub fn new(path: &Path, _config: &Config) -> Self {
+        Self(path.to_owned())
+    }
+
+    /// Whether a look at its stamp costs a call to another machine.
+    pub fn is_remote(&self) -> bool {
+        false
+    }
+
     /// `None` for a file that is missing, and for a pipe.
     pub async fn stamp(&self) -> Option<Stamp> {
         let path = streams::named(Some(&self.0))?.to_owned();
@@ -60,12 +74,6 @@ impl Source {
 
     fn too_large(&self) -> Fault {
         bad_table(self, "it is larger than the limit of 4 GiB")
-    }
-}
-
-impl From<PathBuf> for Source {
-    fn from(path: PathBuf) -> Self {
-        Self(path)
     }
 }
 

@@ -1,10 +1,6 @@
 //! A loaded table, which answers addresses with ids. It never changes; a reload makes another.
 
-use std::{
-    ops::Range,
-    sync::LazyLock,
-    time::SystemTime,
-};
+use std::{ops::Range, sync::LazyLock, time::SystemTime};
 
 use xxhash_rust::xxh3::Xxh3;
 

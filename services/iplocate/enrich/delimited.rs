@@ -26,7 +26,9 @@ pub fn scan(
     while !block.is_full()
         && let Some(record) = records.next(&mut cells)?
     {
-        let cell = cells.get(layout.column).map_or(&[][..], |at| &buffer[at.clone()]);
+        let cell = cells
+            .get(layout.column)
+            .map_or(&[][..], |at| &buffer[at.clone()]);
         let usual = cells.len() == layout.width
             && record.line >= layout.first_line
             && cell.first().is_some_and(u8::is_ascii_alphanumeric)

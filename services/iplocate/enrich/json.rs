@@ -47,14 +47,18 @@ impl Layout {
         let path = match &options.column {
             Some(wanted) => {
                 let present = |row: &str| matches!(value_at(row, wanted, |_| ()), Ok(Some(_)));
-                let alike = paths.iter().find(|(path, _)| path.eq_ignore_ascii_case(wanted));
+                let alike = paths
+                    .iter()
+                    .find(|(path, _)| path.eq_ignore_ascii_case(wanted));
                 match rows.is_empty() || rows.iter().any(|row| present(row.cell(0))) {
                     true => Some(wanted.clone()),
                     false => alike.map(|(path, _)| path.clone()),
                 }
             }
             None if rows.is_empty() => Some(String::new()),
-            None => choose_column(&paths).map_err(Unreadable::file)?.map(|at| paths[at].0.clone()),
+            None => choose_column(&paths)
+                .map_err(Unreadable::file)?
+                .map(|at| paths[at].0.clone()),
         };
         let missing = || match &options.column {
             Some(wanted) => format!("none of its first lines has the key {}", quoted(wanted)),
@@ -96,7 +100,10 @@ impl Layout {
             }
             if members > 0 {
                 let closing_brace = record.span.start + line.len() - 1;
-                block.push(&value.and_then(string).unwrap_or_default(), Cut::at(closing_brace));
+                block.push(
+                    &value.and_then(string).unwrap_or_default(),
+                    Cut::at(closing_brace),
+                );
             }
         }
         Ok(records.position())
@@ -104,9 +111,14 @@ impl Layout {
 }
 
 fn not_an_object(line: u64, error: &serde_json::Error) -> Unreadable {
-    let error = error.to_string().replace(" at line 1 column ", " at column ");
+    let error = error
+        .to_string()
+        .replace(" at line 1 column ", " at column ");
     let remedy = "JSON Lines has one on each line, as `jq -c` writes them";
-    Unreadable::line(line, format!("is not a whole JSON object ({error}); {remedy}"))
+    Unreadable::line(
+        line,
+        format!("is not a whole JSON object ({error}); {remedy}"),
+    )
 }
 
 /// The value at `path` in an object. Each of the object's own keys is shown to `on_key`.
@@ -123,7 +135,10 @@ fn value_at<'a>(
     let mut found = None;
     members(object, |key, value| {
         on_key(key);
-        match path.strip_prefix(key).map(|rest| (rest, rest.strip_prefix('.'))) {
+        match path
+            .strip_prefix(key)
+            .map(|rest| (rest, rest.strip_prefix('.')))
+        {
             Some(("", _)) => found = Some(value),
             Some((_, Some(rest))) => found = found.or_else(|| nested(value, rest)),
             _ => {}
@@ -141,7 +156,8 @@ fn count_addresses(
 ) -> serde_json::Result<()> {
     members(object, |key, value| {
         let path = format!("{prefix}{key}");
-        if depth > 1 && count_addresses(value.get(), &format!("{path}."), depth - 1, paths).is_ok() {
+        if depth > 1 && count_addresses(value.get(), &format!("{path}."), depth - 1, paths).is_ok()
+        {
             return;
         }
         let address = usize::from(string(value).is_some_and(|text| is_address(&text)));

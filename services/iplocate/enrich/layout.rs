@@ -26,13 +26,19 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn find(text: &Text<impl BufRead>, name: &str, options: &Options) -> Result<Self, Unreadable> {
+    pub fn find(
+        text: &Text<impl BufRead>,
+        name: &str,
+        options: &Options,
+    ) -> Result<Self, Unreadable> {
         let (delimiter, rows) = split(text, options);
         let is_data = |row: &Row| !row.is_comment() || row.cells.len() > 1;
         let first_found = rows.iter().position(|row| is_data(row) && has_address(row));
         let (above, found) = rows.split_at(first_found.unwrap_or(rows.len()));
         let header = header(above, found, options).filter(|_| !options.no_header);
-        let below = rows.iter().filter(|row| header.is_none_or(|h| row.line > h.line));
+        let below = rows
+            .iter()
+            .filter(|row| header.is_none_or(|h| row.line > h.line));
         let below: Vec<_> = below.collect();
 
         let width = match header {
@@ -57,10 +63,18 @@ impl Layout {
         };
         let first_line = match header {
             Some(header) => header.line + 1,
-            None => above.iter().take_while(|row| is_title(row)).last().map_or(1, |r| r.line + 1),
+            None => above
+                .iter()
+                .take_while(|row| is_title(row))
+                .last()
+                .map_or(1, |r| r.line + 1),
         };
         let csv = match options.format {
-            None => name.to_lowercase().split('.').skip(1).any(|part| part == "csv"),
+            None => name
+                .to_lowercase()
+                .split('.')
+                .skip(1)
+                .any(|part| part == "csv"),
             Some(format) => format == Format::Csv,
         };
         Ok(Self {
@@ -97,14 +111,18 @@ fn split(text: &Text<impl BufRead>, options: &Options) -> (Option<u8>, Vec<Row>)
     // Of equal scores, the last is chosen.
     let candidates = DELIMITERS.map(Some).into_iter().rev().chain([None]);
     let samples = candidates.map(|delimiter| (delimiter, sample(text, delimiter)));
-    samples.max_by_key(|(_, rows)| score(rows)).expect("there are candidates")
+    samples
+        .max_by_key(|(_, rows)| score(rows))
+        .expect("there are candidates")
 }
 
 /// Looks among the rows `above` the first address. Titles are there too, and so are rows of data
 /// whose address is missing or mistyped.
 fn header<'a>(above: &'a [Row], found: &[Row], options: &Options) -> Option<&'a Row> {
     let columns: Vec<_> = found.first().map_or(Vec::new(), |row| {
-        (0..row.cells.len()).filter(|at| is_address(row.cell(*at))).collect()
+        (0..row.cells.len())
+            .filter(|at| is_address(row.cell(*at)))
+            .collect()
     });
     let width = found.first().map_or(1, Row::width);
     let over_addresses = |row: &Row, test: &dyn Fn(&str) -> bool| match &columns[..] {
@@ -112,16 +130,27 @@ fn header<'a>(above: &'a [Row], found: &[Row], options: &Options) -> Option<&'a 
         columns => columns.iter().any(|at| test(row.cell(*at))),
     };
     let wide = || above.iter().filter(|row| row.filled() * 2 >= width);
-    let fullest = |best: &'a Row, row: &'a Row| if row.filled() > best.filled() { row } else { best };
+    let fullest = |best: &'a Row, row: &'a Row| {
+        if row.filled() > best.filled() {
+            row
+        } else {
+            best
+        }
+    };
 
-    let by_name = options.column.as_ref().is_some_and(|c| c.parse::<usize>().is_err());
+    let by_name = options
+        .column
+        .as_ref()
+        .is_some_and(|c| c.parse::<usize>().is_err());
     let named = |row: &&Row| match by_name {
         true => row.cells.iter().any(|cell| is_wanted(cell, options)),
         false => over_addresses(row, &names_address),
     };
     let is_name = |cell: &str| {
-        let missing = ["null", "na", "n", "none", "unknown", "nan"].contains(&folded(cell).as_str());
-        cell.trim_start_matches(['#', ' ', '_']).starts_with(char::is_alphabetic)
+        let missing =
+            ["null", "na", "n", "none", "unknown", "nan"].contains(&folded(cell).as_str());
+        cell.trim_start_matches(['#', ' ', '_'])
+            .starts_with(char::is_alphabetic)
             && !cell.contains(':')
             && !missing
     };
@@ -129,7 +158,8 @@ fn header<'a>(above: &'a [Row], found: &[Row], options: &Options) -> Option<&'a 
         let numbers = row.cells.iter().any(|cell| cell.parse::<f64>().is_ok());
         row.filled() > 1 && over_addresses(row, &is_name) && (!numbers || row.filled() > 4)
     };
-    (above.iter().filter(named).reduce(fullest)).or_else(|| wide().filter(all_names).reduce(fullest))
+    (above.iter().filter(named).reduce(fullest))
+        .or_else(|| wide().filter(all_names).reduce(fullest))
 }
 
 fn column(
@@ -153,18 +183,25 @@ fn column(
         });
     };
     let exact: Vec<_> = (0..width).filter(|at| name(*at) == *wanted).collect();
-    let loose: Vec<_> = (0..width).filter(|at| is_wanted(&name(*at), options)).collect();
+    let loose: Vec<_> = (0..width)
+        .filter(|at| is_wanted(&name(*at), options))
+        .collect();
     let cause = match (&exact[..], &loose[..], wanted.parse::<usize>()) {
         ([only], ..) | ([], [only], _) => return Ok(*only),
         ([], [], Ok(number)) if (1..=width).contains(&number) => return Ok(number - 1),
         _ if header.is_none() && rows.is_empty() => return Ok(0),
         ([], [], Ok(_)) => format!("it has no column {wanted}: they are numbered 1 to {width}"),
         ([], [], _) => {
-            let names = header.or(rows.first().copied()).map(|row| row.cells.join(", "));
+            let names = header
+                .or(rows.first().copied())
+                .map(|row| row.cells.join(", "));
             let (wanted, names) = (quoted(wanted), quoted(&names.unwrap_or_default()));
             format!("no header has a column called {wanted}; its first row is {names}")
         }
-        _ => format!("more than one column is called {}; give its number", quoted(wanted)),
+        _ => format!(
+            "more than one column is called {}; give its number",
+            quoted(wanted)
+        ),
     };
     Err(Unreadable::file(cause))
 }

@@ -145,7 +145,9 @@ impl<R: BufRead> Reader<R> {
             block.text = self.text.take(position);
             let (full, addresses) = (block.is_full(), std::mem::take(&mut block.addresses));
             if blocks.blocking_send(block).is_err()
-                || batches.blocking_send(Addresses::Lines(addresses.into())).is_err()
+                || batches
+                    .blocking_send(Addresses::Lines(addresses.into()))
+                    .is_err()
             {
                 return Ok(());
             }

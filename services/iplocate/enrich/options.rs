@@ -56,8 +56,9 @@ impl Options {
 fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
+        b"space" => Ok(b' '),
         [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-        _ => Err("expected one ASCII character, or tab"),
+        _ => Err("expected one ASCII character, tab or space"),
     }
 }
 
@@ -78,7 +79,9 @@ pub fn names_address(name: &str) -> bool {
     let owners = "client visit visitor user source src remote dest destination dst server host \
                   peer login real 客户端 客户 访问 访客 用户 来源 源 登录";
     let name = folded(name);
-    let rests = owners.split(' ').filter_map(|owner| name.strip_prefix(owner));
+    let rests = owners
+        .split(' ')
+        .filter_map(|owner| name.strip_prefix(owner));
     let mut rests = rests.chain([name.as_str()]);
     rests.any(|rest| is_plainly_address(rest) || ["addr", "address", "地址"].contains(&rest))
 }
@@ -93,14 +96,22 @@ pub fn choose_column(columns: &[(String, usize)]) -> Result<Option<usize>, Strin
         }
     };
     let likely: Vec<_> = (0..columns.len()).filter(likely).collect();
-    let plain = likely.iter().filter(|at| is_plainly_address(&columns[**at].0));
+    let plain = likely
+        .iter()
+        .filter(|at| is_plainly_address(&columns[**at].0));
     match (&likely[..], &plain.collect::<Vec<_>>()[..]) {
         ([], _) => Ok(None),
         ([only], _) | (_, &[only]) => Ok(Some(*only)),
         _ => {
-            let names: Vec<_> = likely.iter().take(9).map(|at| quoted(&columns[*at].0)).collect();
+            let names: Vec<_> = likely
+                .iter()
+                .take(9)
+                .map(|at| quoted(&columns[*at].0))
+                .collect();
             let names = names.join(", ");
-            Err(format!("more than one column holds addresses ({names}); choose with --column"))
+            Err(format!(
+                "more than one column holds addresses ({names}); choose with --column"
+            ))
         }
     }
 }

@@ -154,19 +154,32 @@ impl Splicer {
         self.counts
     }
 
-    pub fn write(&mut self, block: &Block, answers: &Answers, out: &mut impl Write) -> io::Result<()> {
-        assert_eq!(answers.ids().len(), block.cuts.len(), "one answer for each address");
+    pub fn write(
+        &mut self,
+        block: &Block,
+        answers: &Answers,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        assert_eq!(
+            answers.ids().len(),
+            block.cuts.len(),
+            "one answer for each address"
+        );
         if !Arc::ptr_eq(&self.dictionary, &answers.dictionary) {
             self.render_all(answers.dictionary.clone());
         }
         self.count(answers);
 
         let (text, mut copied, mut padding) = (&block.text[..], 0, b',');
-        if let Style::Delimited { delimiter, names, .. } = &self.style {
+        if let Style::Delimited {
+            delimiter, names, ..
+        } = &self.style
+        {
             padding = *delimiter;
             if let Some(end) = block.header_end {
                 self.piece.extend_from_slice(&text[..end]);
-                self.style.render(Some(names.each_ref().map(String::as_str)), &mut self.piece);
+                self.style
+                    .render(Some(names.each_ref().map(String::as_str)), &mut self.piece);
                 copied = end;
             }
         }

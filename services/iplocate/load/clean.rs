@@ -55,11 +55,12 @@ pub fn is_unknown(name: &str) -> bool {
 fn municipality(name: &str) -> Option<usize> {
     MUNICIPALITIES.iter().position(|spellings| {
         spellings.iter().any(|spelling| {
-            name.split_at_checked(spelling.len()).is_some_and(|(stem, suffix)| {
-                let mut suffixes = ["", "市", " shi", " city", " municipality"].iter();
-                stem.eq_ignore_ascii_case(spelling)
-                    && suffixes.any(|known| suffix.eq_ignore_ascii_case(known))
-            })
+            name.split_at_checked(spelling.len())
+                .is_some_and(|(stem, suffix)| {
+                    let mut suffixes = ["", "市", " shi", " city", " municipality"].iter();
+                    stem.eq_ignore_ascii_case(spelling)
+                        && suffixes.any(|known| suffix.eq_ignore_ascii_case(known))
+                })
         })
     })
 }
@@ -90,7 +91,11 @@ mod tests {
             (["广东省", "广州,深圳"], ["", ""], "4"),
             (["广\\东", ""], ["", ""], "34"),
             (["广东省", "广\u{1}州"], ["", ""], "4"),
-            (["科科斯（基林）", "Halle (Saale)"], ["科科斯（基林）", "Halle (Saale)"], ""),
+            (
+                ["科科斯（基林）", "Halle (Saale)"],
+                ["科科斯（基林）", "Halle (Saale)"],
+                "",
+            ),
         ];
         for ([province, city], expected, numbers) in cases {
             let mut place = ["null", province, city, "A, Inc."].map(String::from);

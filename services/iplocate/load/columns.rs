@@ -23,13 +23,31 @@ pub const FIELDS: [Role; 4] = [Country, Province, City, Idc];
 
 /// Each role's names, without [`NOISE`]. Where a header has two of them, the earlier is used.
 const NAMES: [(Role, &str); 7] = [
-    (Start, "start first from begin min low lower 起始 开始 起 始 起点 首"),
-    (End, "end last to stop max high upper 结束 终止 截止 止 终 终点 末"),
-    (Network, "network cidr subnet prefix net netblock block 网 网络 子网"),
-    (Country, "country 国家 国家地区 nation countrycode countryisocode cc 国家代码"),
-    (Province, "province 省份 省 省州 省级 prov state stateprov stateprovince state1 subdivision1 subdivision region 地区"),
+    (
+        Start,
+        "start first from begin min low lower 起始 开始 起 始 起点 首",
+    ),
+    (
+        End,
+        "end last to stop max high upper 结束 终止 截止 止 终 终点 末",
+    ),
+    (
+        Network,
+        "network cidr subnet prefix net netblock block 网 网络 子网",
+    ),
+    (
+        Country,
+        "country 国家 国家地区 nation countrycode countryisocode cc 国家代码",
+    ),
+    (
+        Province,
+        "province 省份 省 省州 省级 prov state stateprov stateprovince state1 subdivision1 subdivision region 地区",
+    ),
     (City, "city 城市 市 地市 市级 town"),
-    (Idc, "idc isp carrier 运营商 网络运营商 operator provider 服务商 机房 autonomoussystemorganization asorganization asorg organization organisation org"),
+    (
+        Idc,
+        "idc isp carrier 运营商 网络运营商 operator provider 服务商 机房 autonomoussystemorganization asorganization asorg organization organisation org",
+    ),
 ];
 
 /// Words that say only how a column is written, as in `start_ip_num` and `起始IP地址`.
@@ -45,21 +63,31 @@ impl Columns {
     pub fn of_header(cells: &[String]) -> Result<Self, String> {
         let named: Vec<_> = cells.iter().map(|cell| role(cell)).collect();
         let mut roles = vec![None; cells.len()];
-        for (at, &(role, rank)) in named.iter().enumerate().filter_map(|(at, n)| Some((at, n.as_ref()?))) {
-            let better = |other: &Option<_>| other.is_some_and(|(r, other)| r == role && other < rank);
+        for (at, &(role, rank)) in named
+            .iter()
+            .enumerate()
+            .filter_map(|(at, n)| Some((at, n.as_ref()?)))
+        {
+            let better =
+                |other: &Option<_>| other.is_some_and(|(r, other)| r == role && other < rank);
             if matches!(role, Start | End) {
                 roles[at] = Some(role);
             } else if named.iter().any(better) {
                 continue;
             } else if roles.contains(&Some(role)) {
-                return Err(format!("has two columns for the {role}; choose with --columns"));
+                return Err(format!(
+                    "has two columns for the {role}; choose with --columns"
+                ));
             } else {
                 roles[at] = Some(role);
             }
         }
         let mut columns = Self(roles);
         if columns.has_ends() {
-            columns.0.iter_mut().for_each(|role| _ = role.take_if(|role| *role == Network));
+            columns
+                .0
+                .iter_mut()
+                .for_each(|role| _ = role.take_if(|role| *role == Network));
         }
         Ok(columns)
     }
@@ -111,7 +139,9 @@ pub fn role(name: &str) -> Option<(Role, usize)> {
     let words = NOISE.split_whitespace();
     let core = words.fold(name.clone(), |core, noise| core.replace(noise, ""));
     if core.is_empty() {
-        let says_address = ["ip", "addr", "range", "地址"].iter().any(|w| name.contains(w));
+        let says_address = ["ip", "addr", "range", "地址"]
+            .iter()
+            .any(|w| name.contains(w));
         return says_address.then_some((Network, usize::MAX));
     }
     NAMES.iter().find_map(|(role, names)| {
@@ -166,12 +196,27 @@ mod tests {
     #[test]
     fn headers_in_the_wild_are_understood() {
         for (header, expected) in [
-            ("Start IP,END_IP,Province,City,ISP", "start,end,province,city,idc"),
-            ("序号,起始IP数字,结束IP数字,省份,城市,运营商", "-,start,end,province,city,idc"),
-            ("ip_from,ip_to,country_code,country_name,region_name", "start,end,-,country,province"),
-            ("network,autonomous_system_number,autonomous_system_organization", "network,-,idc"),
+            (
+                "Start IP,END_IP,Province,City,ISP",
+                "start,end,province,city,idc",
+            ),
+            (
+                "序号,起始IP数字,结束IP数字,省份,城市,运营商",
+                "-,start,end,province,city,idc",
+            ),
+            (
+                "ip_from,ip_to,country_code,country_name,region_name",
+                "start,end,-,country,province",
+            ),
+            (
+                "network,autonomous_system_number,autonomous_system_organization",
+                "network,-,idc",
+            ),
             ("IP段,region,province,zip", "network,-,province,-"),
-            ("cidr,first,last,city,first_address", "-,start,end,city,start"),
+            (
+                "cidr,first,last,city,first_address",
+                "-,start,end,city,start",
+            ),
         ] {
             let cells: Vec<_> = header.split(',').map(String::from).collect();
             assert_eq!(Columns::of_header(&cells).unwrap().to_string(), expected);

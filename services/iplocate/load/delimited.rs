@@ -32,7 +32,9 @@ pub fn read(bytes: &[u8], config: &Config) -> Result<Rows, Unreadable> {
             }
             let row = Cells(text.buffer(), &cells);
             match reader.range(row) {
-                Ok(range) if !row.is_comment() => rows.push(range, reader.place(row), record.line)?,
+                Ok(range) if !row.is_comment() => {
+                    rows.push(range, reader.place(row), record.line)?
+                }
                 Err(cause) if !reader.is_skipped(row) => {
                     return Err(Unreadable::line(record.line, cause));
                 }
@@ -146,7 +148,9 @@ impl<'a> Reader<'a> {
         let filled = || row.texts().filter(|cell| !cell.is_empty());
         let is_header = self.layout.header.as_ref().is_some_and(|header| {
             let names = header.cells.iter().filter(|name| !name.is_empty());
-            filled().map(|cell| cell.replace('\u{feff}', "")).eq(names.cloned())
+            filled()
+                .map(|cell| cell.replace('\u{feff}', ""))
+                .eq(names.cloned())
         });
         is_header || filled().next().is_none() || unquote(row.raw(0)).starts_with('#')
     }
@@ -156,9 +160,14 @@ impl<'a> Reader<'a> {
 fn agreed(row: Cells, columns: &[usize]) -> Result<End, String> {
     let end = row.end(columns[0])?;
     for &column in &columns[1..] {
-        if row.end(column).is_ok_and(|again| again.number() != end.number()) {
+        if row
+            .end(column)
+            .is_ok_and(|again| again.number() != end.number())
+        {
             let [a, b] = [columns[0], column].map(|column| unquote(row.raw(column)));
-            return Err(format!("gives an address twice, as {a} and as {b}, and they differ"));
+            return Err(format!(
+                "gives an address twice, as {a} and as {b}, and they differ"
+            ));
         }
     }
     Ok(end)

@@ -58,18 +58,30 @@ pub fn read_xdb(bytes: &[u8], given: Option<&Columns>) -> Result<Rows, Unreadabl
         let (range, region) = range.zip(region).ok_or_else(damaged)?;
         // The maker fills gaps with empty regions.
         if !region.is_empty() {
-            rows.push(range, seen.number(region, || regions.push(region)), position)?;
+            rows.push(
+                range,
+                seen.number(region, || regions.push(region)),
+                position,
+            )?;
         }
     }
 
-    let cells = |region| {
+    let cells = |region| -> Result<_, Unreadable> {
         let fields = str::from_utf8(region).map_err(|_| damaged())?.split('|');
-        Ok(["", ""].into_iter().chain(fields).map(String::from).collect())
+        Ok(["", ""]
+            .into_iter()
+            .chain(fields)
+            .map(String::from)
+            .collect())
     };
     let regions: Vec<Vec<String>> = regions.into_iter().map(cells).collect::<Result<_, _>>()?;
     let columns = match given {
         Some(given) if given.to_string().starts_with("start,end,") => given.clone(),
-        Some(_) => return Err(Unreadable::file("for an xdb file, --columns begins start,end")),
+        Some(_) => {
+            return Err(Unreadable::file(
+                "for an xdb file, --columns begins start,end",
+            ));
+        }
         None => columns(&regions)?,
     };
     rows.places = regions.iter().map(|cells| columns.place(cells)).collect();
@@ -91,8 +103,16 @@ pub fn columns(rows: &[Vec<String>]) -> Result<Columns, Unreadable> {
             "its regions do not all have four fields, or all five; name them, as in --columns {FOUR_FIELDS}"
         )));
     }
-    let known = |at: usize| rows.iter().map(move |row| &row[at]).filter(|c| !is_unknown(c));
-    let is_area = |cell: &&String| "华东 华南 华北 华中 华西 东北 西南 西北".split(' ').any(|a| a == *cell);
+    let known = |at: usize| {
+        rows.iter()
+            .map(move |row| &row[at])
+            .filter(|c| !is_unknown(c))
+    };
+    let is_area = |cell: &&String| {
+        "华东 华南 华北 华中 华西 东北 西南 西北"
+            .split(' ')
+            .any(|a| a == *cell)
+    };
     let is_code = |cell: &&String| cell.len() == 2 && cell.bytes().all(|b| b.is_ascii_uppercase());
     let provinces = known(3).filter(|cell| !is_area(cell)).count();
     let (codes, lasts) = (known(6).filter(is_code).count(), known(6).count());

@@ -34,7 +34,11 @@ const DELIMITED: &str = "delimited text";
 impl Layout {
     pub fn find(text: &Text<impl BufRead>, given: Option<&Columns>) -> Result<Self, Unreadable> {
         let samples = DELIMITERS.map(|delimiter| (delimiter, sample(text, Some(delimiter))));
-        let Some(first) = samples.iter().flat_map(|(_, rows)| rows).find(|r| !r.is_comment()) else {
+        let Some(first) = samples
+            .iter()
+            .flat_map(|(_, rows)| rows)
+            .find(|r| !r.is_comment())
+        else {
             return Err(Unreadable::file("it has no rows"));
         };
         for (delimiter, rows) in &samples {
@@ -64,7 +68,9 @@ impl Layout {
 
     /// A header may stand below titles, and may be written as a comment.
     fn of_header(delimiter: u8, rows: &[Row]) -> Result<Option<Self>, Unreadable> {
-        let opening = rows.iter().take_while(|row| row.is_comment() || !has_address(row));
+        let opening = rows
+            .iter()
+            .take_while(|row| row.is_comment() || !has_address(row));
         for (at, header) in opening.enumerate().take(100) {
             let columns = Columns::of_header(&header.cells[..header.width()]);
             let columns = columns.map_err(|cause| Unreadable::line(header.line, cause))?;
@@ -103,7 +109,9 @@ impl Layout {
             let ends = [0, 1, 2, 3].map(|at| End::parse(row.cell(at)).ok());
             let named = ends[3].is_none_or(|end| end.number() == 0);
             match (ends, row.cells.len()) {
-                ([Some(End::Address(_)), Some(End::Address(_)), ..], 6 | 7) if delimiter == b'|' => {
+                ([Some(End::Address(_)), Some(End::Address(_)), ..], 6 | 7)
+                    if delimiter == b'|' =>
+                {
                     Some(("start,end,country,province,city,idc", IP2REGION))
                 }
                 ([_, Some(End::Number(_)), Some(End::Number(1..)), _], 6..) if named => {
@@ -140,19 +148,25 @@ impl Layout {
 
     /// With no header to go by, the data begins at the first row that was meant to be a range. One
     /// that is broken is then reported, instead of being taken for a title.
-    fn of_columns(delimiter: u8, rows: &[Row], columns: Columns, format: &'static str) -> Option<Self> {
+    fn of_columns(
+        delimiter: u8,
+        rows: &[Row],
+        columns: Columns,
+        format: &'static str,
+    ) -> Option<Self> {
         let roles = [Role::Start, Role::End, Role::Network];
         let ends: Vec<_> = roles.iter().flat_map(|role| columns.all(*role)).collect();
         let is_end = |cell: &str| End::parse(cell).is_ok() || Range::network(cell).is_ok();
         let rows = || rows.iter().filter(|row| !row.is_comment());
-        let sound = rows().find(|row| {
-            row.cells.len() > 1 && ends.iter().all(|at| is_end(row.cell(*at)))
-        })?;
+        let sound = rows()
+            .find(|row| row.cells.len() > 1 && ends.iter().all(|at| is_end(row.cell(*at))))?;
         let first = rows().find(|row| {
             let full = row.filled() > 1 && row.cells.len() >= sound.cells.len();
             let numeric = |cell: &str| cell.starts_with(|c: char| c.is_ascii_digit());
             let mut cells = ends.iter().map(|at| row.cell(*at));
-            row.line == sound.line || has_address(row) || cells.any(|c| is_end(c) && row.filled() > 2 || full && numeric(c))
+            row.line == sound.line
+                || has_address(row)
+                || cells.any(|c| is_end(c) && row.filled() > 2 || full && numeric(c))
         })?;
         let width = sound.cells.len().max(columns.width());
         Some(Self {

@@ -1,7 +1,7 @@
 //! MaxMind databases, whose networks become rows.
 
 use std::{
-    collections::{BTreeMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, hash_map::Entry},
     net::{IpAddr, Ipv6Addr},
 };
 
@@ -13,11 +13,7 @@ use super::{
     range::Range,
     rows::{Place, Rows},
 };
-use crate::iplocate::{
-    address::number,
-    error::Unreadable,
-    table::Tunnel,
-};
+use crate::iplocate::{address::number, error::Unreadable, table::Tunnel};
 
 /// Where a database may repeat its IPv4 tree: at `::/96`, for Teredo and for 6to4.
 const TUNNELS: [Tunnel; 3] = [tunnel(0, 96), tunnel(0x2001, 32), tunnel(0x2002, 16)];
@@ -38,17 +34,7 @@ pub fn is_mmdb(bytes: &[u8]) -> bool {
 pub fn read(bytes: &[u8], language: Option<&str>) -> Result<Rows, Unreadable> {
     let reader = Reader::from_source(bytes)?;
     let metadata = reader.metadata();
-    let language = match language {
-        None => "en",
-        Some(wanted) => {
-            let mut offered = metadata.languages.iter();
-            offered.find(|l| l.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
-                let offered = &metadata.languages;
-                Unreadable::file(format!("it has no names in {wanted}; its languages are {offered:?}"))
-            })?
-        }
-    };
-
+    let mut languages = BTreeSet::new();
     let mut rows = Rows::default();
     let mut places = HashMap::default();
     let mut an_ipv4 = None;
@@ -58,7 +44,8 @@ pub fn read(bytes: &[u8], language: Option<&str>) -> Result<Rows, Unreadable> {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 let record: Record = found.decode()?.unwrap_or_default();
-                rows.places.push(record.place(language));
+                languages.extend(record.country.names.keys().copied());
+                rows.places.push(record.place(language.unwrap_or("en")));
                 *new.insert(rows.places.len() as u32 - 1)
             }
         };
@@ -79,6 +66,15 @@ pub fn read(bytes: &[u8], language: Option<&str>) -> Result<Rows, Unreadable> {
         rows.push(range, place, position)?;
     }
 
+    // The metadata's list of languages does not always match the names.
+    if let Some(wanted) = language
+        && !languages.is_empty()
+        && !languages.iter().any(|code| speaks(code, wanted))
+    {
+        let cause = format!("it has no names in {wanted}; its languages are {languages:?}");
+        return Err(Unreadable::file(cause));
+    }
+
     // The walk above leaves the repeats out. One address shows which of them this file has.
     if let Some((ipv4, offset)) = an_ipv4.filter(|_| metadata.ip_version == 6) {
         for tunnel in TUNNELS {
@@ -92,6 +88,12 @@ pub fn read(bytes: &[u8], language: Option<&str>) -> Result<Rows, Unreadable> {
     rows.report.description = format!("{kind} made on {}", made.strftime("%F"));
     rows.report.format = "MaxMind database".to_owned();
     Ok(rows)
+}
+
+/// `zh` asks for `zh-CN` too.
+fn speaks(code: &str, wanted: &str) -> bool {
+    let base = code.split_once('-').map_or(code, |(base, _)| base);
+    code.eq_ignore_ascii_case(wanted) || base.eq_ignore_ascii_case(wanted)
 }
 
 impl From<MaxMindDbError> for Unreadable {
@@ -130,7 +132,10 @@ struct Traits<'a> {
 
 impl<'a> Record<'a> {
     fn place(&self, language: &str) -> Place {
-        let name = |named: &Named<'a>| named.names.get(language).or(named.names.get("en")).copied();
+        let name = |Named { names }: &Named<'a>| {
+            let wanted = names.iter().find(|(code, _)| speaks(code, language));
+            wanted.map(|(_, name)| name).or(names.get("en")).copied()
+        };
         let idc = (self.isp.or(self.traits.isp))
             .or(self.autonomous_system_organization)
             .or(self.traits.autonomous_system_organization);

@@ -21,7 +21,6 @@ use super::{
     Config, Table,
     error::{Unreadable, bad_table},
     snapshot,
-    source::Source,
     table::Contents,
 };
 use crate::{
@@ -33,8 +32,8 @@ impl Table {
     /// Loads the table that `config` describes.
     pub async fn load(config: &Config) -> Result<Self, Fault> {
         check_options(config)?;
-        let files = config.ip_table.iter().map(|path| async {
-            let (source, config) = (Source::from(path.clone()), config.clone());
+        let files = config.sources().map(|source| async move {
+            let config = config.clone();
             let bytes = source.fetch().await?;
             blocking(move || read(&bytes, &source.to_string(), &config)).await
         });

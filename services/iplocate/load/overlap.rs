@@ -126,9 +126,8 @@ impl<'a, const N: usize> Sweep<'a, N> {
 /// Among rows of one width, any two that overlap are linked by neighbours that do.
 fn refuse_ties<const N: usize>(mut rows: Vec<Row<N>>) -> Result<(), Unreadable> {
     rows.sort_by_key(Row::width);
-    let tied = |[a, b]: &&[Row<N>; 2]| {
-        a.width() == b.width() && b.first <= a.last && a.place != b.place
-    };
+    let tied =
+        |[a, b]: &&[Row<N>; 2]| a.width() == b.width() && b.first <= a.last && a.place != b.place;
     let Some(pair) = rows.array_windows().find(tied) else {
         return Ok(());
     };
@@ -155,11 +154,12 @@ mod tests {
             line,
         };
         let rows: Vec<_> = ranges.iter().zip(1..).map(row).collect();
-        let overlap = |a: &Row<N>, b: &Row<N>| {
-            a.line != b.line && a.first <= b.last && b.first <= a.last
-        };
+        let overlap =
+            |a: &Row<N>, b: &Row<N>| a.line != b.line && a.first <= b.last && b.first <= a.last;
         let tie = |a: &Row<N>, b: &Row<N>| a.width() == b.width() && a.place != b.place;
-        let tied = rows.iter().any(|a| rows.iter().any(|b| overlap(a, b) && tie(a, b)));
+        let tied = rows
+            .iter()
+            .any(|a| rows.iter().any(|b| overlap(a, b) && tie(a, b)));
 
         let mut report = Report::default();
         let settled = settle(rows.clone(), &mut report);
@@ -170,7 +170,9 @@ mod tests {
         assert!(starts[0] == [0; N] && starts.is_sorted_by(|a, b| a < b));
         assert!(ids.array_windows().all(|[a, b]| a != b));
         for address in (0..64).map(|step| from_number::<N>(base + step)) {
-            let holders = rows.iter().filter(|r| (r.first..=r.last).contains(&address));
+            let holders = rows
+                .iter()
+                .filter(|r| (r.first..=r.last).contains(&address));
             let expected = holders.min_by_key(|r| r.width()).map_or(GAP, |r| r.place);
             assert_eq!(ids[starts.partition_point(|s| *s <= address) - 1], expected);
         }

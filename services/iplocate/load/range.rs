@@ -28,7 +28,8 @@ impl End {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         // A data frame writes whole numbers as 16777472.0. Longer ones it has rounded.
-        let whole = |digits: &&str| digits.len() <= 10 && digits.bytes().all(|b| b.is_ascii_digit());
+        let whole =
+            |digits: &&str| digits.len() <= 10 && digits.bytes().all(|b| b.is_ascii_digit());
         let plain = text.strip_suffix(".0").filter(whole).unwrap_or(text);
         Self::plain(plain.as_bytes()).ok_or_else(|| {
             let text = quoted(text);

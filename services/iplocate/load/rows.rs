@@ -41,15 +41,32 @@ pub struct Rows {
 impl Rows {
     pub fn push(&mut self, range: Range, place: u32, line: u64) -> Result<(), Unreadable> {
         if self.ipv4.len() + self.ipv6.len() == MOST_ROWS {
-            return Err(Unreadable::file("it has more than the limit of 50,000,000 rows"));
+            return Err(Unreadable::file(
+                "it has more than the limit of 50,000,000 rows",
+            ));
         }
         let line = line as u32;
         match range {
-            Range::V4(first, last) => self.ipv4.push(Row { first, last, place, line }),
+            Range::V4(first, last) => self.ipv4.push(Row {
+                first,
+                last,
+                place,
+                line,
+            }),
             // Such addresses are looked up as IPv4, so that is where their rows belong.
             Range::V6(first, last) => match mapped(&first).zip(mapped(&last)) {
-                Some((first, last)) => self.ipv4.push(Row { first, last, place, line }),
-                None => self.ipv6.push(Row { first, last, place, line }),
+                Some((first, last)) => self.ipv4.push(Row {
+                    first,
+                    last,
+                    place,
+                    line,
+                }),
+                None => self.ipv6.push(Row {
+                    first,
+                    last,
+                    place,
+                    line,
+                }),
             },
         }
         Ok(())

@@ -30,7 +30,7 @@ impl<'a, const N: usize> Marks<'a, N> {
     }
 
     #[inline]
-    fn scan(&self, block: &[u8; 64]) -> u64 {
+    fn find_all(&self, block: &[u8; 64]) -> u64 {
         // The compiler turns this loop into vector comparisons.
         let mut hits = [0u8; 64];
         for (hit, byte) in hits.iter_mut().zip(block) {
@@ -53,11 +53,11 @@ impl<const N: usize> Iterator for Marks<'_, N> {
         while self.bits == 0 {
             let rest = self.text.get(self.next..)?;
             self.bits = match rest.first_chunk() {
-                Some(block) => self.scan(block),
+                Some(block) => self.find_all(block),
                 None => {
                     let mut block = [0xff; 64];
                     block[..rest.len()].copy_from_slice(rest);
-                    self.scan(&block)
+                    self.find_all(&block)
                 }
             };
             self.next += 64;

@@ -75,7 +75,8 @@ impl<R: BufRead> Text<R> {
         self.ended = bytes.is_empty();
         let start = self.buffer.len();
         // With less room than the bytes need, the decoder leaves the rest for the next call.
-        self.buffer.resize(start + bytes.len().min(256 << 10) + 16, 0);
+        self.buffer
+            .resize(start + bytes.len().min(256 << 10) + 16, 0);
         let room = &mut self.buffer[start..];
         let (result, read, written) = self
             .decoder

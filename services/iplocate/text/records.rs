@@ -123,9 +123,10 @@ impl<'a> Records<'a> {
             }
             end += 1;
         };
-        let after = text[end..].iter().copied().find(|byte| {
-            *byte != b' ' || self.dialect.delimiter == Some(b' ')
-        });
+        let after = text[end..]
+            .iter()
+            .copied()
+            .find(|byte| *byte != b' ' || self.dialect.delimiter == Some(b' '));
         match after {
             None if !self.whole => return Ok(Quoted::Unknown),
             None | Some(b'\n' | b'\r') if closed => return Ok(Quoted::Until(end)),
@@ -143,7 +144,9 @@ impl<'a> Records<'a> {
 
 /// A cell's text, without its quotes or the space around it.
 pub fn unquote(cell: &[u8]) -> Cow<'_, str> {
-    let cell = str::from_utf8(cell).expect("UTF-8 was split at ASCII").trim();
+    let cell = str::from_utf8(cell)
+        .expect("UTF-8 was split at ASCII")
+        .trim();
     match cell.strip_prefix('"').and_then(|c| c.strip_suffix('"')) {
         Some(inner) if inner.contains('"') => inner.trim().replace("\"\"", "\"").into(),
         Some(inner) => inner.trim().into(),
@@ -191,7 +194,13 @@ pub fn sample(text: &Text<impl BufRead>, delimiter: Option<u8>) -> Vec<Row> {
     {
         let unquoted = |cell| unquote(&text.buffer()[cell]).into_owned();
         let cells = cells.drain(..).map(|cell: Range<usize>| unquoted(cell));
-        rows.extend(Some(Row { line, cells: cells.collect() }).filter(|row| row.filled() > 0));
+        rows.extend(
+            Some(Row {
+                line,
+                cells: cells.collect(),
+            })
+            .filter(|row| row.filled() > 0),
+        );
     }
     rows
 }
