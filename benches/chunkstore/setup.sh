@@ -4,3 +4,4 @@
 conda_install minio minio-server
 conda_install seaweedfs seaweedfs
 expose minio/bin/minio seaweedfs/bin/weed
+apt_install curl

@@ -119,7 +119,7 @@ impl Committer {
     }
 
     fn tidy(&mut self) -> Result<(), Fault> {
-        if self.log.is_due_to_roll() {
+        if self.log.is_due_to_roll(self.volume.reserve()) {
             self.log.roll()?;
         }
         self.compactor.step(&mut self.log, &self.volume)
@@ -140,7 +140,7 @@ impl Committer {
         if behind || compact::should_end_segment(&self.log, &self.volume) {
             self.log.roll()?;
         }
-        if !self.ballast.exists() && self.volume.check_room().is_ok() {
+        if !self.ballast.exists() && !self.volume.is_full() {
             let _ = fs::write(&self.ballast, vec![0; BALLAST]);
         }
         self.cover()

@@ -30,7 +30,7 @@ fn is_wasteful(usage: Usage, disk_is_full: bool) -> bool {
 pub fn should_end_segment(log: &Log, volume: &Volume) -> bool {
     log.usage.get(&log.end.segment).is_some_and(|usage| {
         usage.size.saturating_sub(usage.live) >= LEAST_WASTE
-            && is_wasteful(*usage, volume.check_room().is_err())
+            && is_wasteful(*usage, volume.is_full())
     })
 }
 
@@ -106,9 +106,9 @@ impl Compactor {
         Ok(true)
     }
 
-    /// The wasteful segment with the least to copy.
+    /// The wasteful segment with the least to copy, if the copies would leave room for deletes.
     fn choose(&self, log: &Log, volume: &Volume) -> Option<u32> {
-        let disk_is_full = volume.check_room().is_err();
+        let disk_is_full = volume.is_full();
         let candidates = log
             .usage
             .range(..log.checkpoint)
@@ -117,6 +117,9 @@ impl Compactor {
                     && (usage.live == 0 || !self.stuck.contains(segment))
             });
         let cheapest = candidates.min_by_key(|(_, usage)| usage.live);
-        cheapest.map(|(segment, _)| *segment)
+        let fits = |usage: &Usage| usage.live == 0 || u64::from(usage.live) <= volume.free() / 2;
+        cheapest
+            .filter(|(_, usage)| fits(usage))
+            .map(|(segment, _)| *segment)
     }
 }

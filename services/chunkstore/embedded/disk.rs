@@ -12,6 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use rustix::fs::fstatvfs;
 
 use crate::base::{Fault, IoContext, Reason, blocking};
 
@@ -145,21 +146,43 @@ pub fn is_loss(error: &io::Error) -> bool {
 pub struct Volume {
     directory: File,
     path: PathBuf,
+    reserve: Option<u64>,
 }
 
 impl Volume {
     pub fn open(path: &Path) -> Result<Self, Fault> {
-        Ok(Self {
-            directory: File::open(path).doing(|| format!("open {}", path.display()))?,
-            path: path.to_owned(),
+        let open = || {
+            let directory = File::open(path)?;
+            let stats = fstatvfs(&directory)?;
+            let size = stats.f_blocks.saturating_mul(stats.f_frsize);
+            Ok(Self {
+                directory,
+                path: path.to_owned(),
+                // Some file systems have no fixed size, and report none.
+                reserve: (size > 0).then_some(LARGEST_RESERVE.min(size / 16)),
+            })
+        };
+        open().doing(|| format!("open {}", path.display()))
+    }
+
+    pub fn reserve(&self) -> u64 {
+        self.reserve.unwrap_or(LARGEST_RESERVE)
+    }
+
+    /// If the system cannot say, the next write will.
+    pub fn free(&self) -> u64 {
+        let stats = self.reserve.and_then(|_| fstatvfs(&self.directory).ok());
+        stats.map_or(u64::MAX, |stats| {
+            stats.f_bavail.saturating_mul(stats.f_frsize)
         })
     }
 
+    pub fn is_full(&self) -> bool {
+        self.free() < self.reserve()
+    }
+
     pub fn check_room(&self) -> Result<(), Fault> {
-        let stats = rustix::fs::fstatvfs(&self.directory).map_err(io::Error::from);
-        let stats = stats.doing(|| format!("find the free space in {}", self.path.display()))?;
-        let reserve = (stats.f_blocks / 16).saturating_mul(stats.f_frsize);
-        if stats.f_bavail.saturating_mul(stats.f_frsize) >= reserve.min(LARGEST_RESERVE) {
+        if !self.is_full() {
             return Ok(());
         }
         let message = format!(

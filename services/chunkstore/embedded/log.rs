@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// These bound what a start has to replay, and what the index holds in memory.
-const SEGMENT_BYTES: u32 = 64 << 20;
+const SEGMENT_BYTES: u64 = 64 << 20;
 const SEGMENT_RECORDS: usize = 32_000;
 const MOST_INDEXED_BYTES: usize = 8 << 20;
 const MOST_OPEN_FILES: usize = 256;
@@ -241,8 +241,9 @@ impl Log {
         self.index.set(&key, old.as_ref(), new.as_ref());
     }
 
-    pub fn is_due_to_roll(&self) -> bool {
-        self.end.offset >= SEGMENT_BYTES
+    /// On a small disk segments are smaller, so that the reserve has room to compact one.
+    pub fn is_due_to_roll(&self, reserve: u64) -> bool {
+        u64::from(self.end.offset) >= SEGMENT_BYTES.min(reserve / 3).max(BLOCK as u64)
             || self.records >= SEGMENT_RECORDS
             || self.indexed_bytes >= MOST_INDEXED_BYTES
     }

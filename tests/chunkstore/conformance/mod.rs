@@ -1,0 +1,59 @@
+//! The suite that every back end must pass. A new one needs only a line at the foot of this file.
+
+mod cases;
+mod contract;
+mod model;
+
+use std::sync::Arc;
+
+use haulyard::chunkstore::embedded::Embedded;
+
+use super::rig::Kind;
+
+macro_rules! suite {
+    ($name:ident, $kind:expr) => {
+        suite!($name, $kind,
+            contract::swap_applies_only_to_the_expected_version,
+            contract::scan_pages_through_a_prefix_in_order,
+            contract::part_reads_back_by_cells_and_is_discarded,
+            cases::broken_replacement_leaves_the_old_object,
+            cases::chunks_do_not_follow_messages_and_every_range_is_exact,
+            cases::upload_resumes_after_collection_and_a_restart,
+            cases::upload_started_again_from_zero_drops_what_came_before,
+            cases::resume_at_another_position_is_refused,
+            cases::superseded_attempt_cannot_reach_the_object,
+            cases::commit_whose_reply_is_lost_survives_collection,
+            cases::swap_that_never_arrived_is_an_error,
+            cases::racing_writers_give_one_whole_winner,
+            cases::precondition_is_checked_at_commit,
+            cases::wrong_size_or_checksum_is_not_committed,
+            cases::reader_finishes_an_object_that_was_replaced,
+            cases::upload_moves_between_servers,
+            cases::read_that_another_server_collects_under_is_aborted,
+            cases::quiet_upload_expires,
+            model::random_operations_agree_with_a_map,
+        );
+    };
+    ($name:ident, $kind:expr, $($file:ident::$test:ident,)*) => {
+        mod $name {
+            $(
+                #[tokio::test(flavor = "multi_thread")]
+                async fn $test() {
+                    super::$file::$test($kind).await;
+                }
+            )*
+        }
+    };
+}
+
+pub const EMBEDDED: Kind = Kind {
+    open: |directory| Arc::new(Embedded::open(directory).unwrap()),
+    distant: false,
+};
+const UNRELIABLE: Kind = Kind {
+    distant: true,
+    ..EMBEDDED
+};
+
+suite!(embedded, super::EMBEDDED);
+suite!(unreliable, super::UNRELIABLE);
