@@ -48,7 +48,8 @@ pub trait Backend: Send + Sync + 'static {
     /// cells. What is missing gives `DataDamaged`.
     fn read(&self, part: Part, bytes: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>>;
 
-    /// Frees all of a part but its first `keep` cells. A part that is not there is no error.
+    /// Frees all of a part but its first `keep` cells: none, or as many as some `sync` covered. A
+    /// part that is not there is no error.
     fn discard(&self, part: Part, keep: u64) -> Answer<'_, ()>;
 }
 

@@ -3,12 +3,12 @@
 mod api;
 mod client;
 mod commands;
-mod conformance;
+pub mod conformance;
 mod crashes;
 mod damage;
 mod disks;
 mod faulty;
-mod rig;
+pub mod rig;
 
 use std::{
     fs,

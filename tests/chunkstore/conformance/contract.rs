@@ -107,9 +107,9 @@ pub async fn part_reads_back_by_cells_and_is_discarded(kind: Kind) {
     writer.finish().await.unwrap();
     read(cell, stored.len() as u64).await.unwrap();
 
-    backend.discard(part.clone(), 3).await.unwrap();
-    read(0, 3 * cell).await.unwrap();
-    assert_eq!(reason(read(3 * cell, 4 * cell).await), Reason::DataDamaged);
+    backend.discard(part.clone(), 2).await.unwrap();
+    read(0, 2 * cell).await.unwrap();
+    assert_eq!(reason(read(2 * cell, 3 * cell).await), Reason::DataDamaged);
     for _ in 0..2 {
         backend.discard(part.clone(), 0).await.unwrap();
     }
