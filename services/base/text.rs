@@ -13,13 +13,13 @@ pub fn to_fields(value: &[u8]) -> (String, Bytes) {
     }
 }
 
-/// The value of the fields called `name` and `name_bytes`.
+/// The value of the fields called `name` and `name_raw`.
 pub fn from_fields(name: &str, text: String, bytes: Bytes) -> Result<Bytes, Fault> {
     match (text.is_empty(), bytes.is_empty()) {
         (true, _) => Ok(bytes),
         (false, true) => Ok(text.into()),
         (false, false) => Err(Fault::bad_request(format!(
-            "both {name} and {name}_bytes are set; give one"
+            "both {name} and {name}_raw are set; give one"
         ))),
     }
 }
