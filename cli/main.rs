@@ -79,7 +79,7 @@ fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode, Fault> {
-    let matches = Cli::command().get_matches();
+    let matches = without_variable_values(Cli::command()).get_matches();
     let Cli { command, globals } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     raise_file_limit();
@@ -108,6 +108,16 @@ async fn run() -> Result<ExitCode, Fault> {
         }
     };
     shell.run(Box::pin(command)).await
+}
+
+/// `--help` would show what each variable holds, and a URL may hold a password.
+fn without_variable_values(command: clap::Command) -> clap::Command {
+    command
+        .mut_args(|arg| {
+            let takes_values = arg.get_action().takes_values();
+            arg.hide_env_values(takes_values)
+        })
+        .mut_subcommands(without_variable_values)
 }
 
 /// The usual soft limit of 1,024 is less than one job with 256 connections needs.

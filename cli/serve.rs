@@ -55,8 +55,7 @@ pub struct Args {
         long,
         env = "HAULYARD_CHUNK_TOKEN_FILE",
         value_name = "FILE",
-        help_heading = "Fetch",
-        requires = "chunk_server"
+        help_heading = "Fetch"
     )]
     chunk_token_file: Option<PathBuf>,
 

@@ -138,7 +138,7 @@ fn as_flags(table: Table, serve: &Command, given: &ArgMatches) -> Result<Vec<OsS
         }
     }
 
-    let mut flags = Vec::new();
+    let (mut flags, mut positional) = (Vec::new(), vec!["--".into()]);
     for (found_in, key, value) in entries {
         let long = key.replace('_', "-");
         let arg = serve
@@ -173,16 +173,13 @@ fn as_flags(table: Table, serve: &Command, given: &ArgMatches) -> Result<Vec<OsS
                 Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
                 _ => return Err(format!("`{key}` takes text, a number or true or false")),
             };
-            flags.push(
-                if arg.is_positional() {
-                    text
-                } else {
-                    format!("--{long}={text}")
-                }
-                .into(),
-            );
+            match arg.is_positional() {
+                true => positional.push(text.into()),
+                false => flags.push(format!("--{long}={text}").into()),
+            }
         }
     }
+    flags.extend(positional);
     Ok(flags)
 }
 

@@ -55,8 +55,11 @@ impl Connection {
         }
         let authorization = credentials.token.as_ref().map(bearer).transpose()?;
         let address = address.clone();
-        let service = channel(&address, || tls::client(credentials.ca_file.as_deref(), identity))?
-            .map_request(move |mut request: Request<Body>| {
+        let channel = channel(&address, || {
+            tls::client(credentials.ca_file.as_deref(), identity)
+        })?;
+        let service = tower::service_fn(move |request| super::resend::send(channel.clone(), request))
+.map_request(move |mut request: Request<Body>| {
                 request.headers_mut().extend(authorization.clone().map(|value| (AUTHORIZATION, value)));
                 request
             })

@@ -7,6 +7,7 @@ pub mod fetch;
 pub mod iplocate;
 pub mod jobs;
 pub mod kvsweep;
+mod resend;
 
 pub use connection::{Connection, Credentials};
 

@@ -92,30 +92,15 @@ pub struct Config {
     pub read_token_file: Option<PathBuf>,
 
     /// Serve TLS with this certificate chain (PEM)
-    #[arg(
-        long,
-        env = "HAULYARD_TLS_CERT",
-        value_name = "FILE",
-        requires = "tls_key"
-    )]
+    #[arg(long, env = "HAULYARD_TLS_CERT", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
 
     /// The certificate's private key (PEM)
-    #[arg(
-        long,
-        env = "HAULYARD_TLS_KEY",
-        value_name = "FILE",
-        requires = "tls_cert"
-    )]
+    #[arg(long, env = "HAULYARD_TLS_KEY", value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
 
     /// Require a client certificate from this authority (PEM)
-    #[arg(
-        long,
-        env = "HAULYARD_CLIENT_CA",
-        value_name = "FILE",
-        requires = "tls_cert"
-    )]
+    #[arg(long, env = "HAULYARD_CLIENT_CA", value_name = "FILE")]
     pub client_ca: Option<PathBuf>,
 
     /// A mesh sidecar authenticates callers, so listen beyond loopback without credentials

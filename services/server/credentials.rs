@@ -150,8 +150,14 @@ fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 fn load_tls(config: &Config) -> Result<Option<Arc<ServerConfig>>, Fault> {
-    let (Some(certificate), Some(key)) = (&config.tls_cert, &config.tls_key) else {
-        return Ok(None);
+    let (certificate, key) = match (&config.tls_cert, &config.tls_key, &config.client_ca) {
+        (Some(certificate), Some(key), _) => (certificate, key),
+        (None, None, None) => return Ok(None),
+        _ => {
+            return Err(Fault::bad_request(
+                "TLS needs both --tls-cert and --tls-key",
+            ));
+        }
     };
     let identity = tls::Identity { certificate, key };
     Ok(Some(Arc::new(tls::server(

@@ -6,4 +6,4 @@ apt_unpack nginx nginx
 apt_unpack haproxy haproxy
 apt_unpack promtool "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)"
 expose grpcurl/bin/grpcurl nginx/usr/sbin/nginx haproxy/usr/sbin/haproxy promtool/usr/bin/promtool
-apt_install e2fsprogs mount util-linux bsdutils
+apt_install curl e2fsprogs mount
