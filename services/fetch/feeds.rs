@@ -57,13 +57,17 @@ fn wanted(feeds: &[Feed]) -> Result<Wanted, Fault> {
         let mut add = || {
             let id = JobId::parse(&format!("{PREFIX}{}", feed.name))?;
             let read = |path: &std::path::PathBuf| {
-                fs::read_to_string(path).doing(|| format!("read {}", path.display()))
+                fs::read(path).doing(|| format!("read {}", path.display()))
             };
             let filed = feed.password_file.as_ref().map(read).transpose()?;
-            let password = feed
-                .password
-                .clone()
-                .or(filed.and_then(|text| Secret::new(text.trim_end_matches(['\r', '\n']))));
+            let password = feed.password.clone().or(filed.and_then(|bytes| {
+                Secret::new(
+                    encoding_rs::UTF_8
+                        .decode(&bytes)
+                        .0
+                        .trim_matches(['\r', '\n']),
+                )
+            }));
             let options = Options {
                 watch: true,
                 ..feed.flags.clone().into()

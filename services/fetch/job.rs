@@ -152,15 +152,12 @@ impl Fetcher {
         plan: &Arc<Plan>,
         password: Option<Secret>,
     ) -> Result<Drain<'a>, Fault> {
-        let (remote, dialer) = (
-            plan.remote.clone().or_password(password),
-            self.context.dialer.clone(),
-        );
-        let (timeout, pipelining) = (plan.timeout, plan.options.pipelining);
-        let host = Arc::new(
-            blocking(move || Host::new(remote.or_netrc()?, dialer, timeout, pipelining)).await?,
-        );
-        let (session, source, archive) = explore(&host, plan).await?;
+        let host = blocking({
+            let (plan, dialer) = (plan.clone(), self.context.dialer.clone());
+            move || Host::new(plan, password, dialer)
+        });
+        let host = Arc::new(host.await?);
+        let (mut session, source, archive) = explore(&host, plan).await?;
 
         let (destination, ledger) = if plan.options.dry_run {
             let (plan, context) = (plan.clone(), self.context.clone());
@@ -172,6 +169,16 @@ impl Fetcher {
             )
         } else {
             let destination = Destination::open(plan.clone(), &self.context, &self.chunks).await?;
+            // Each file would be found to be there already, and its only copy removed.
+            if plan.removes()
+                && session
+                    .has_file(&Destination::telltale(plan, &self.context))
+                    .await?
+            {
+                return Err(Fault::bad_request(
+                    "the destination is the very directory that the FTP server is serving; choose another",
+                ));
+            }
             let ledger = destination.ledger.clone();
             (Some(Arc::new(destination)), ledger)
         };

@@ -82,10 +82,10 @@ impl RemotePath {
         Cow::Owned(names.join(&b'/'))
     }
 
-    /// Whether it would land in our own folder, even where letter case is ignored.
+    /// Whether it is named like our own folder, even where letter case is ignored. Such a directory on
+    /// a host holds some other job's unfinished files.
     pub fn is_reserved(&self) -> bool {
-        let first = self.0.split(|&byte| byte == b'/').next();
-        first.is_some_and(|name| name.eq_ignore_ascii_case(OWN_FOLDER.as_bytes()))
+        self.name().eq_ignore_ascii_case(OWN_FOLDER.as_bytes())
     }
 }
 

@@ -105,6 +105,18 @@ impl Plan {
         .find_map(|(broken, why)| broken.then_some(why))
     }
 
+    /// A path that the user typed, in the host's encoding if it has one and can spell it.
+    pub fn spelled_for_host(&self, path: &[u8]) -> Vec<u8> {
+        let encoded = self
+            .encoding
+            .zip(str::from_utf8(path).ok())
+            .map(|(encoding, text)| encoding.encode(text));
+        match encoded {
+            Some((bytes, _, false)) => bytes.into_owned(),
+            _ => path.to_vec(),
+        }
+    }
+
     pub fn archives(&self) -> bool {
         !self.options.archive.is_empty()
     }

@@ -172,3 +172,31 @@ fn host_that_goes_away_fails_a_one_off_run() {
         .fetch(&ftp.url(), &["--timeout", "1s"])
         .fails(1, "the connection to the FTP server broke");
 }
+
+#[test]
+fn file_larger_than_the_disk_fails_alone() {
+    let ftp = Scripted::start(&[("a", b"1"), ("huge", b"")], |client, verb, name| {
+        match (verb, name) {
+            ("SIZE", "huge") => client.reply(&format!("213 {}", i64::MAX)),
+            _ => Ok(false),
+        }
+    });
+    let user = User::new();
+    user.fetch(&ftp.url(), &["--delete"])
+        .fails(1, "more than the whole disk holds");
+    assert_same(&user.files(), &files(&[("a", "1")]));
+}
+
+#[test]
+fn second_look_for_a_vanished_file_does_not_hide_a_truncated_listing() {
+    let ftp = Scripted::start(&[], |client, verb, _| match verb {
+        "NLST" if client.count(verb) == 1 => {
+            client.accept()?.write_all(b"vanished\r\n")?;
+            client.reply("226 Output truncated to 1 matches")
+        }
+        _ => Ok(false),
+    });
+    User::new()
+        .fetch(&ftp.url(), &[])
+        .fails(1, "cuts its listing short");
+}

@@ -45,7 +45,16 @@ fn encoding_gives_local_names_in_utf8_which_globs_match() {
         &["--recursive", "--encoding", "gbk", "--include", "建*"],
     )
     .ok();
-    assert_same(&user.files(), &files(&[("福/建.txt", "1")]));
+    user.fetch(
+        &(ftp.url() + "福"),
+        &["--encoding", "gbk", "--include", "*.txt", "--archive", "建"],
+    )
+    .ok();
+    assert_same(
+        &user.files(),
+        &files(&[("福/建.txt", "1"), ("建.txt", "1"), ("other.txt", "2")]),
+    );
+    assert!(ftp.path(b"\xb8\xa3/\xbd\xa8/other.txt").exists());
 }
 
 #[test]

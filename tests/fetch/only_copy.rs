@@ -52,8 +52,8 @@ fn file_that_never_settles_is_left_and_reported() {
 #[test]
 fn change_at_any_look_is_noticed_even_without_size_and_mdtm() {
     for (look, only_list) in [(2, false), (3, false), (2, true), (3, true)] {
-        let ftp = Scripted::start(&[("a", b"half")], move |client, verb, _| {
-            if verb == "SIZE" && client.count(verb) == look {
+        let ftp = Scripted::start(&[("a", b"half")], move |client, verb, name| {
+            if (verb, name) == ("SIZE", "a") && client.count("SIZE ./a") == look {
                 client
                     .state
                     .files
@@ -212,4 +212,14 @@ fn second_job_on_one_source_and_destination_is_refused() {
     wait_until("the file", || user.out.join("a").exists());
     user.fetch(&ftp.url(), &["--delete"])
         .fails(1, "is already fetching this source");
+}
+
+#[test]
+fn destination_that_is_the_source_is_refused() {
+    let (ftp, mut user, all) = (FtpServer::vsftpd(), User::new(), files(&[("a", "1")]));
+    ftp.put_all(&all);
+    user.out = ftp.root.clone();
+    user.fetch(&ftp.url(), &["--delete"])
+        .fails(2, "the very directory");
+    assert_same(&tree(&ftp.root), &all);
 }

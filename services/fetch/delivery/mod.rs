@@ -114,6 +114,11 @@ impl Destination {
         .await
     }
 
+    /// A file that a host has, relative to its source, only if that is this very destination.
+    pub fn telltale(plan: &Plan, context: &Context) -> Vec<u8> {
+        format!("./{}/lock", own_folder(plan, context).2).into()
+    }
+
     /// Refuses now what would fail a job later, and creates nothing.
     pub async fn check(plan: &Plan, context: &Context, chunks: &Connection) -> Result<(), Fault> {
         let Target::Directory(path) = plan.target.clone() else {

@@ -127,11 +127,18 @@ impl Partial {
         let space = rustix::fs::fstatvfs(staging.dir())
             .ok()
             .filter(|disk| disk.f_blocks > 0);
-        let created = match space
-            .is_some_and(|disk| disk.f_bfree.saturating_mul(disk.f_frsize) < stamp.size)
-        {
-            true => Err(Errno::NOSPC.into()),
-            false => create(),
+        let created = match space {
+            // Waiting would hold up every other file for ever.
+            Some(disk) if disk.f_blocks.saturating_mul(disk.f_frsize) < stamp.size => {
+                Err(io::Error::other(format!(
+                    "its {} bytes are more than the whole disk holds",
+                    stamp.size
+                )))
+            }
+            Some(disk) if disk.f_bfree.saturating_mul(disk.f_frsize) < stamp.size => {
+                Err(Errno::NOSPC.into())
+            }
+            _ => create(),
         };
         created.map_err(|error: io::Error| {
             Self::remove(staging, path);

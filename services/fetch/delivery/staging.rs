@@ -82,7 +82,7 @@ impl Staging {
                 syncs_as_a_whole: SYNC_AS_A_WHOLE.contains(&(kind as u32)),
                 _lock: lock,
             };
-            staging.sweep(true)?;
+            staging.sweep(true, PARTIAL_LIFE)?;
             Ok(staging)
         };
         open().map_err(|error| match error {
@@ -96,12 +96,12 @@ impl Staging {
         })
     }
 
-    /// Removes partial downloads that have been given up, while others may be in use.
-    pub fn expire_partials(&self) -> io::Result<()> {
-        self.sweep(false)
+    /// Removes the partial downloads that have been given up, which after a complete run is `all`.
+    pub fn expire_partials(&self, all: bool) -> io::Result<()> {
+        self.sweep(false, if all { Duration::ZERO } else { PARTIAL_LIFE })
     }
 
-    fn sweep(&self, unnamed_too: bool) -> io::Result<()> {
+    fn sweep(&self, unnamed_too: bool, partial_life: Duration) -> io::Result<()> {
         for entry in self.dir.entries()? {
             let entry = entry?;
             let stale = match entry
@@ -112,7 +112,7 @@ impl Staging {
                 // A finished download carries the remote time, so the age is that of the last change.
                 true => entry.metadata().is_ok_and(|found| {
                     let changed = cap_std::fs::MetadataExt::ctime(&found);
-                    jiff::Timestamp::now().as_second() - changed >= PARTIAL_LIFE.as_secs() as i64
+                    jiff::Timestamp::now().as_second() - changed >= partial_life.as_secs() as i64
                 }),
                 false => unnamed_too,
             };

@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use jiff::Timestamp;
@@ -14,10 +14,11 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{
     commit::{self, Item},
     failures::Failures,
+    polls::Poll,
     queues::{Appetite, Keys, Queues, Work},
     settle::{Rule, Verdict},
     tally::Tally,
-    task::{Durable, Ready, Role, Setback, Share, TRIES, Task, Ticket},
+    task::{Durable, Ready, Role, Share, TRIES, Task, Ticket},
 };
 use crate::{
     base::{Fault, text::printable},
@@ -31,13 +32,12 @@ use crate::{
     proto::fetch::v1::{FileOutcome, FileRecord, Skipped},
 };
 
-const MOST_MISSING: usize = 100_000;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Board {
-    plan: Arc<Plan>,
+    pub plan: Arc<Plan>,
     /// What each poll starts from.
-    root: (RemotePath, Role),
+    pub root: (RemotePath, Role),
     pub queues: Queues,
     pub failures: Failures,
     pub tally: Tally,
@@ -51,25 +51,16 @@ pub struct Board {
     /// There cannot be fewer connections.
     pub alone: bool,
     pub fatal: Option<Fault>,
-    poll: Poll,
+    pub poll: Poll,
     /// Listed files that the host then did not have. Most were renamed or taken by someone else.
-    missing: Keys,
+    pub missing: Keys,
     /// Those that were missing before this listing began. If it still has them, they cannot be reached.
-    suspects: Keys,
+    pub suspects: Keys,
     /// Directories to list again once everything else is done.
-    relist: BTreeMap<RemotePath, Task>,
+    pub relist: BTreeMap<RemotePath, Task>,
     /// `files_done` when the last listings were started.
-    done_at_listing: u64,
-    newest: HashMap<RemotePath, (Option<Timestamp>, RemotePath)>,
-}
-
-#[derive(Default)]
-struct Poll {
-    began: Timestamp,
-    listed: Option<Instant>,
-    spoiled: bool,
-    /// Files that an earlier poll is still dealing with.
-    carried_over: Keys,
+    pub done_at_listing: u64,
+    pub newest: HashMap<RemotePath, (Option<Timestamp>, RemotePath)>,
 }
 
 impl Board {
@@ -126,74 +117,7 @@ impl Board {
         self.tally.meters.held.load(Relaxed) < commit::MOST_HELD
     }
 
-    /// Takes back returned tickets and starts the listings that are due. Says whether the run is over.
-    pub fn advance(&mut self) -> bool {
-        let returned = std::mem::take(&mut *self.queues.returns.lock());
-        returned.into_iter().for_each(|task| self.take_back(task));
-        if self.queues.is_listing() || self.closing {
-            return false;
-        }
-        if self.poll.listed.is_none() {
-            self.poll.listed = Some(Instant::now());
-            if !self.poll.spoiled {
-                self.tally.polled();
-            }
-        }
-        if self.plan.options.watch {
-            let productive =
-                !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
-            let due = productive
-                || self
-                    .poll
-                    .listed
-                    .is_some_and(|listed| listed.elapsed() >= self.plan.poll);
-            if due && let Some(carried_over) = self.queues.carried_over() {
-                self.begin_poll(carried_over);
-            }
-            return false;
-        }
-        if self.queues.backlog() > 0 {
-            return false;
-        }
-        let over = self.relist.is_empty();
-        let productive = self.plan.removes()
-            && !self.plan.options.dry_run
-            && self.tally.files_done() > self.done_at_listing;
-        self.begin_listings();
-        for (_, mut task) in std::mem::take(&mut self.relist) {
-            task.spent = if productive { 0 } else { task.spent };
-            self.retry(task);
-        }
-        over
-    }
-
-    /// When the latest poll began, if it has seen the whole source.
-    pub fn whole_pass(&self) -> Option<Timestamp> {
-        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty())
-            .then_some(self.poll.began)
-    }
-
-    fn begin_poll(&mut self, carried_over: Keys) {
-        self.failures.begin_poll(!self.poll.spoiled);
-        self.tally.begin_poll(self.whole_pass());
-        self.poll = Poll {
-            began: Timestamp::now(),
-            carried_over,
-            ..Poll::default()
-        };
-        self.relist.clear();
-        self.newest.clear();
-        self.begin_listings();
-        self.queues
-            .push(&Task::new(self.root.0.clone(), self.root.1));
-    }
-
-    fn begin_listings(&mut self) {
-        self.suspects = std::mem::take(&mut self.missing);
-        self.done_at_listing = self.tally.files_done();
-    }
-
-    fn take_back(&mut self, mut task: Task) {
+    pub fn take_back(&mut self, mut task: Task) {
         self.queues.release(&task);
         task.weight = None;
         if let Some(setback) = &task.setback {
@@ -214,7 +138,7 @@ impl Board {
         }
     }
 
-    fn retry(&mut self, mut task: Task) {
+    pub fn retry(&mut self, mut task: Task) {
         match task.setback.take() {
             Some(setback) if task.spent >= TRIES => {
                 self.poll.spoiled |= task.role.is_listing();
@@ -228,10 +152,13 @@ impl Board {
         }
     }
 
-    fn end(&mut self, ticket: Ticket) -> Task {
+    pub fn end(&mut self, ticket: Ticket) -> Task {
         let task = ticket.redeem();
         self.queues.release(&task);
-        self.failures.clear(task.path.key());
+        // A recount fetches nothing, so it does not make up for a listing that failed.
+        if task.role != Role::Recount {
+            self.failures.clear(task.path.key());
+        }
         task
     }
 
@@ -293,80 +220,6 @@ impl Board {
             self.tally.failed(format!("{}: {why}", shown(kept)));
             self.note(record);
         }
-    }
-
-    /// The server cut a listing short. Removing what it did show makes room for the rest.
-    pub fn truncated(&mut self, ticket: Ticket, said: &str) {
-        let why = format!(
-            "the FTP server cuts its listing short (\"{said}\"), and removing files does not bring the rest into view; raise its limit, which is LimitRecursion in Pure-FTPd"
-        );
-        if !self.plan.removes() || self.plan.options.dry_run {
-            return self.fail(ticket, why);
-        }
-        if self.plan.options.watch {
-            self.relist.insert(ticket.path.clone(), Task::default());
-            return self.fail(ticket, format!("the FTP server cut its listing short (\"{said}\"); it is listed again as files are removed"));
-        }
-        let mut task = self.end(ticket);
-        task.spent = TRIES;
-        task.setback = Some(Setback {
-            why,
-            cost: 0,
-            crowded: false,
-        });
-        self.relist.insert(task.path.clone(), task);
-    }
-
-    /// The host has nothing under this name.
-    pub fn missing(&mut self, ticket: Ticket) {
-        let key = ticket.path.key();
-        if let Some(receipt) = ticket.receipt {
-            return self.done(ticket, receipt.stamp().size);
-        }
-        if ticket.role.is_marker() || (ticket.path == self.root.0 && self.plan.options.watch) {
-            return self.dismiss(ticket);
-        }
-        if self.missing.len() < MOST_MISSING {
-            self.missing.insert(key);
-        }
-        if self.suspects.contains(&key) || ticket.path == self.root.0 {
-            self.tally.skipped.vanished = self.tally.skipped.vanished.saturating_sub(1);
-            return self.fail(ticket, "the FTP server lists it but does not find it; it may be forbidden, or have a name that the server garbles");
-        }
-        if !self.plan.options.watch {
-            let directory = ticket.path.parent();
-            self.relist
-                .entry(directory.clone())
-                .or_insert_with(|| Task::new(directory, Role::Recount));
-        }
-        self.skip(ticket, |skipped| skipped.vanished += 1);
-    }
-
-    pub fn is_suspect(&self, path: &RemotePath) -> bool {
-        self.suspects.contains(&path.key())
-    }
-
-    /// Holds a file back if it is the newest of its directory so far, and lets the last such go.
-    pub fn unless_newest(&mut self, mut ticket: Ticket, stamp: Stamp) -> Option<Ticket> {
-        let candidate = (stamp.modified, ticket.path.clone());
-        let directory = ticket.path.parent();
-        if self
-            .newest
-            .get(&directory)
-            .is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate)
-        {
-            ticket.role = Role::OlderFile;
-            return Some(ticket);
-        }
-        match self.newest.insert(directory, candidate) {
-            Some((_, older)) if older != ticket.path => {
-                self.queues.push(&Task::new(older, Role::OlderFile))
-            }
-            Some(_) => {}
-            None => self.tally.skipped.too_new += 1,
-        }
-        self.dismiss(ticket);
-        None
     }
 
     /// The file has this stamp now, which may not be the one that it had.

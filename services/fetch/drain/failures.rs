@@ -79,6 +79,10 @@ impl Failures {
         earlier.is_none()
     }
 
+    pub fn contains(&self, key: Key) -> bool {
+        self.known.contains_key(&key)
+    }
+
     pub fn clear(&mut self, key: Key) {
         if !self.known.is_empty() && self.known.remove(&key).is_some() {
             self.shown.retain(|(shown, _)| *shown != key);

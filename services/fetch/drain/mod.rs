@@ -4,10 +4,12 @@
 //! durable. The supervisor here opens connections as work appears, and replaces workers that fail.
 
 mod admit;
+mod archive;
 mod board;
 mod commit;
 mod failures;
 mod lister;
+mod polls;
 mod pool;
 mod queues;
 mod removal;
@@ -32,13 +34,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+pub use self::{archive::Archive, tally::note_error};
 use self::{
     board::Board,
     pool::Pool,
     queues::{Appetite, Work},
     tally::{Meters, Tally},
 };
-pub use self::{removal::Archive, tally::note_error};
 use super::{
     delivery::{Destination, Ledger, Room},
     error::Error,
@@ -164,7 +166,8 @@ impl Drain<'_> {
         };
         let (supervised, failed) = tokio::join!(supervise, commit);
         supervisor.publish();
-        let synced = supervisor.upkeep().await;
+        let complete = supervised == Ok(true) && progress.borrow().files_failed == 0;
+        let synced = supervisor.upkeep(complete).await;
         if !supervised? {
             return Ok(Outcome::Stopped);
         }
@@ -243,7 +246,7 @@ impl Supervisor<'_> {
                     shared.destination.iter().try_for_each(|destination| destination.staging.check())?;
                     if Instant::now() >= next_upkeep {
                         next_upkeep += UPKEEP_EVERY;
-                        self.upkeep().await?;
+                        self.upkeep(false).await?;
                     }
                     self.publish();
                 }
@@ -298,14 +301,14 @@ impl Supervisor<'_> {
         futures::future::join_all(self.pool.retire(true).into_iter().map(Session::close)).await;
     }
 
-    async fn upkeep(&self) -> Result<(), Fault> {
+    async fn upkeep(&self, complete: bool) -> Result<(), Fault> {
         let Some(destination) = self.shared.destination.clone() else {
             return Ok(());
         };
 
         blocking(move || {
             // The next run sweeps too, and reports what stops it.
-            let _ = destination.staging.expire_partials();
+            let _ = destination.staging.expire_partials(complete);
             destination
                 .ledger
                 .as_ref()

@@ -134,6 +134,9 @@ impl Ticket {
     /// Counts an error against this task, which was waiting for the answer.
     pub fn blame<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
         result.inspect_err(|error| {
+            if matches!(error, Error::Stopped) {
+                return;
+            }
             let crowded = matches!(error, Error::Crowded(_));
             self.task.setback = Some(Setback {
                 why: error.to_string(),

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use super::{
     Shared,
     commit::Item,
+    queues::SMALL,
     task::{Fetched, Ready, Share},
 };
 use crate::{
@@ -50,6 +51,9 @@ impl Arrival {
             _ if found != Found::File(stamp) => {
                 // Its staged copy must go before its name is free for another attempt.
                 drop(self.result);
+                if stamp.size > SMALL {
+                    discard(shared, &ticket.path).await;
+                }
                 shared.with_board(|board| board.differs(ticket, found));
                 return Ok(());
             }
@@ -124,14 +128,9 @@ pub async fn small(
 }
 
 pub async fn large(shared: &Shared, session: &mut Session, mut ready: Ready) -> Result<(), Error> {
-    let staging = &shared
-        .destination
-        .as_ref()
-        .expect("a dry run downloads nothing")
-        .staging;
     let mut download = Download {
         shared,
-        staging,
+        staging: staging(shared),
         path: ready.ticket.path.clone(),
         stamp: ready.stamp,
         arrived: Share::new(&shared.meters.arrived, 0),
@@ -145,9 +144,7 @@ pub async fn large(shared: &Shared, session: &mut Session, mut ready: Ready) -> 
     let result = ready.ticket.blame(received)?;
     session.ask_for_glance(&download.path);
     let glance = ready.ticket.blame(session.glance().await)?;
-    if result.is_err() && glance.contradicts(ready.stamp) {
-        download.discard().await;
-    }
+
     Arrival {
         ready,
         result,
@@ -178,11 +175,14 @@ impl Download<'_> {
                 let created = self.shared.room.persist(what, |(staging, path, stamp)| {
                     Partial::create(staging, path, *stamp)
                 });
-                let (_, partial) = created.await?;
+                let partial = match created.await {
+                    Ok((_, partial)) => partial,
+                    Err(fault) => return Ok(Err(Flaw::Refused(Refusal(fault.message)))),
+                };
                 match self.open(session, 0).await? {
                     Ok(data) => (partial, Xxh3::new(), data),
                     Err(refusal) => {
-                        self.discard().await;
+                        discard(self.shared, &self.path).await;
                         return Ok(Err(Flaw::Refused(refusal)));
                     }
                 }
@@ -319,11 +319,19 @@ impl Download<'_> {
         }
         Ok(false)
     }
+}
 
-    async fn discard(&self) {
-        let (staging, path) = (self.staging.clone(), self.path.clone());
-        blocking(move || Partial::remove(&staging, &path)).await;
-    }
+fn staging(shared: &Shared) -> &Arc<Staging> {
+    &shared
+        .destination
+        .as_ref()
+        .expect("a dry run downloads nothing")
+        .staging
+}
+
+async fn discard(shared: &Shared, path: &RemotePath) {
+    let (staging, path) = (staging(shared).clone(), path.clone());
+    blocking(move || Partial::remove(&staging, &path)).await;
 }
 
 fn judge(sent: Answer<()>, length: u64, stamp: Stamp) -> Result<(), Flaw> {

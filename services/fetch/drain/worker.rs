@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{
     Shared, admit, lister,
     queues::{Appetite, Round, Work},
-    removal::{self, Confirmed},
+    removal::{self, Confirmed, Rechecked},
+    task::Durable,
     transfer,
 };
 use crate::fetch::{error::Error, ftp::Session};
@@ -35,7 +36,7 @@ pub async fn run(shared: Arc<Shared>, mut session: Session, first: Work) -> Resu
     }
 }
 
-/// Deletes `confirmed`, plays `round`, and returns what it has confirmed for the next.
+/// Removes `confirmed`, plays `round`, and returns what it has confirmed for the next.
 async fn play(
     shared: &Shared,
     session: &mut Session,
@@ -49,18 +50,16 @@ async fn play(
         more,
     } = round;
     if let Some(archive) = &shared.archive {
-        for file in durable.drain(..) {
-            Box::pin(archive.remove(shared, session, file)).await?;
+        for Durable { ticket, .. } in &mut durable {
+            let made = archive.make_way(session, &ticket.path).await;
+            ticket.blame(made)?;
         }
     }
     if let Some(ready) = &mut download {
         ready.ticket.blame(session.prepare().await)?;
     }
 
-    let deleting: Vec<_> = confirmed
-        .into_iter()
-        .filter_map(|file| file.ask_to_delete(shared, session))
-        .collect();
+    let removing = removal::ask(shared, session, confirmed);
     unseen
         .iter()
         .for_each(|ticket| session.ask_for_glance(&ticket.path));
@@ -74,9 +73,9 @@ async fn play(
     // These come last, so that little time lies between their answers and the removals.
     durable
         .iter()
-        .for_each(|file| session.ask_for_glance(&file.ticket.path));
+        .for_each(|file| file.ask_for_recheck(shared, session));
 
-    let refused = removal::read_deletions(shared, session, deleting).await?;
+    let mut refused = removal::read_answers(shared, session, removing).await?;
     let mut glanced = Vec::with_capacity(unseen.len());
     for mut ticket in unseen {
         let glance = ticket.blame(session.glance().await)?;
@@ -94,22 +93,33 @@ async fn play(
         session.prepared().await?;
     }
     let mut rechecked = Vec::with_capacity(durable.len());
-    for mut file in durable {
-        let glance = file.ticket.blame(session.glance().await)?;
-        rechecked.push((file, glance));
+    for file in durable {
+        rechecked.push(file.rechecked(shared, session).await?);
     }
 
-    // Every answer is in, so the session is free for further questions.
+    // Every answer is in, so the session is free for further questions. Where there are some, the
+    // removals would go stale behind them, and so go at once.
+    let questions = unresolved.is_some()
+        || !refused.is_empty()
+        || !shared.plan.options.done_suffix.is_empty()
+        || glanced.iter().any(|(_, glance)| !glance.is_enough());
+    let (mut rechecked, mut confirmed) = (rechecked.into_iter().peekable(), Vec::new());
+    while let Some(file) = rechecked.next() {
+        confirmed.extend(file.confirm(shared, session).await?);
+        if rechecked
+            .peek()
+            .map_or(questions, Rechecked::needs_more_questions)
+        {
+            let removing = removal::ask(shared, session, std::mem::take(&mut confirmed));
+            refused.extend(removal::read_answers(shared, session, removing).await?);
+        }
+    }
     if let Some(arrival) = unresolved {
         arrival.conclude(shared, session).await?;
     }
-    for (file, refusal) in refused {
-        removal::refused(shared, session, file, refusal).await?;
+    for file in refused {
+        file.explain(shared, session).await?;
     }
     admit::examine(shared, session, glanced).await?;
-    let mut confirmed = Vec::with_capacity(rechecked.len());
-    for (file, glance) in rechecked {
-        confirmed.extend(Confirmed::new(shared, session, file, glance).await?);
-    }
     Ok(confirmed)
 }

@@ -24,6 +24,8 @@ pub struct Reply {
     pub code: u16,
     /// Every line, with its code.
     pub body: Vec<u8>,
+    /// Blanked when the reply is quoted, since some servers echo the password.
+    hidden: Option<Secret>,
 }
 
 pub struct Control {
@@ -151,8 +153,8 @@ impl Control {
         if reply.code >= 200 {
             self.unanswered = self.unanswered.saturating_sub(1);
         }
-        if let Some(password) = self.password.as_ref().filter(|_| reply.code >= 400) {
-            reply.body = password.scrub(&String::from_utf8_lossy(&reply.body)).into();
+        if reply.code >= 300 {
+            reply.hidden = self.password.clone();
         }
         match reply.code {
             421 => Err(reply.crowded()),
@@ -219,6 +221,7 @@ impl From<Response> for Reply {
         Self {
             code: digits.and_then(|digits| digits.parse().ok()).unwrap_or(0),
             body: response.body,
+            hidden: None,
         }
     }
 }
@@ -260,8 +263,13 @@ impl Reply {
 
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quote = &self.body[..self.body.len().min(LONGEST_QUOTE)];
-        f.write_str(&printable(quote.trim_ascii_end()).replace("\\r\\n", " "))
+        let text = String::from_utf8_lossy(&self.body);
+        let text = self
+            .hidden
+            .as_ref()
+            .map_or(text.to_string(), |password| password.scrub(&text));
+        let quote = text[..text.floor_char_boundary(LONGEST_QUOTE)].trim_end();
+        f.write_str(&printable(quote.as_bytes()).replace("\\r\\n", " "))
     }
 }
 

@@ -123,15 +123,11 @@ mod tests {
             ("229 (|||70000|)", None),
             ("229 ok", None),
         ] {
-            let code = text[..3].parse().unwrap();
-            assert_eq!(
-                port(&Reply {
-                    code,
-                    body: text.into()
-                }),
-                expected,
-                "{text}"
-            );
+            let reply = Reply::from(suppaftp::types::Response::new(
+                suppaftp::Status::Unknown,
+                text.into(),
+            ));
+            assert_eq!(port(&reply), expected, "{text}");
         }
     }
 }

@@ -1,11 +1,8 @@
 //! Logging in, and what a job's sessions learn about their server together.
 
-use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -22,6 +19,7 @@ use crate::{
     fetch::{
         error::Error,
         name::{RemotePath, fits_in_a_command, split},
+        plan::Plan,
     },
 };
 
@@ -29,16 +27,18 @@ pub const SCHEMES: &[&str] = &["ftp", "ftpes", "ftps"];
 
 /// Connections that may await their greeting at once. vsftpd's listen backlog is 32.
 const GREETINGS: usize = 24;
+const UTF8_ON: &[u8] = b"OPTS UTF8 ON";
 
 pub struct Host {
+    plan: Arc<Plan>,
+    /// With the login.
     remote: Remote,
     dialer: Dialer,
     tls: Option<(ClientConfig, ServerName<'static>)>,
-    patience: Duration,
-    pipelining: Option<bool>,
     greetings: Semaphore,
     /// Known once the first session has found it.
     pub(super) source: OnceLock<Source>,
+    asks_for_utf8: AtomicBool,
     pub(super) offers_mlsd: AtomicBool,
     pub(super) prefers_pasv: AtomicBool,
     /// A data connection has worked, so a later failure is no reason to try the other command.
@@ -56,13 +56,9 @@ pub struct Source {
 }
 
 impl Host {
-    /// Blocks, to read the trusted certificates.
-    pub fn new(
-        remote: Remote,
-        dialer: Dialer,
-        patience: Duration,
-        pipelining: Option<bool>,
-    ) -> Result<Self, Fault> {
+    /// Blocks, to read `.netrc` and the trusted certificates.
+    pub fn new(plan: Arc<Plan>, password: Option<Secret>, dialer: Dialer) -> Result<Self, Fault> {
+        let remote = plan.remote.clone().or_password(password).or_netrc()?;
         if remote
             .password
             .as_ref()
@@ -85,10 +81,10 @@ impl Host {
                 "ftp" => None,
                 _ => Some((dialer.tls()?, name()?)),
             },
+            plan,
             remote,
             dialer,
-            patience,
-            pipelining,
+            asks_for_utf8: false.into(),
             greetings: Semaphore::new(GREETINGS),
             source: OnceLock::new(),
             offers_mlsd: false.into(),
@@ -107,7 +103,17 @@ impl Host {
             Relaxed,
         );
 
-        let path = self.remote.path();
+        // Servers on Windows turn what their code page lacks into `?` until asked. Those that we know
+        // pass bytes through, and asking could make them stop.
+        if session.control.dialect == Dialect::Unknown
+            && self.plan.encoding.is_none()
+            && features.mentions(&["utf8"])
+        {
+            self.asks_for_utf8.store(true, Relaxed);
+            session.control.call(&[UTF8_ON]).await?;
+        }
+
+        let path = self.plan.spelled_for_host(&self.remote.path());
         let path = path.strip_prefix(b"/").unwrap_or(&path);
         let mut only_file = None;
         let not_found = |reply: &Reply| {
@@ -153,6 +159,9 @@ impl Host {
     /// A further session, in the source's directory.
     pub async fn connect(self: &Arc<Self>) -> Result<Session, Error> {
         let mut session = self.log_in().await?;
+        if self.asks_for_utf8.load(Relaxed) {
+            session.control.call(&[UTF8_ON]).await?;
+        }
         session.return_to_source().await?;
         Ok(session)
     }
@@ -177,7 +186,7 @@ impl Host {
         let socket = self.dialer.connect(self.remote.host(), port).await?;
         let password = self.remote.password.clone();
         let (mut control, greeting) =
-            Control::open(socket, &security, self.patience, password).await?;
+            Control::open(socket, &security, self.plan.timeout, password).await?;
         drop(turn);
 
         let user = self.remote.user().unwrap_or("anonymous".into());
@@ -195,7 +204,7 @@ impl Host {
         if !reply.is_success() {
             return Err(self.login_refused(&user, &reply));
         }
-        control.pipelining = control.dialect.pipelining(self.pipelining);
+        control.pipelining = control.dialect.pipelining(self.plan.options.pipelining);
 
         let setup: &[&str] = if implicit {
             &["PBSZ 0", "PROT P", "TYPE I"]

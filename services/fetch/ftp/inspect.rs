@@ -37,10 +37,6 @@ impl Glance {
         self.size.is_some() && self.modified.is_some()
     }
 
-    pub fn contradicts(&self, stamp: Stamp) -> bool {
-        self.is_enough() && (self.size, self.modified) != (Some(stamp.size), stamp.modified)
-    }
-
     fn is_blank(&self) -> bool {
         self.size.is_none() && self.modified.is_none()
     }
@@ -85,11 +81,20 @@ impl Session {
 
     /// Whether there is a file at `path`, which is absolute or starts with `./`.
     pub async fn has_file(&mut self, path: &[u8]) -> Result<bool, Error> {
-        self.ask_about(b"", path);
+        self.ask_if_file(path);
         let glance = self.glance().await?;
+        self.is_file(path, glance).await
+    }
+
+    /// [`Session::has_file`] in steps: this, [`Session::glance`], then [`Session::is_file`].
+    pub fn ask_if_file(&mut self, path: &[u8]) {
+        self.ask_about(b"", path);
+    }
+
+    pub async fn is_file(&mut self, path: &[u8], glance: Glance) -> Result<bool, Error> {
         match self.host.answers_glances.load(Relaxed) {
             true => Ok(!glance.is_blank()),
-            false => Ok(self.investigate(path, glance).await? != Found::Nothing),
+            false => Ok(Box::pin(self.investigate(path, glance)).await? != Found::Nothing),
         }
     }
 

@@ -182,32 +182,36 @@ impl Session {
         }
     }
 
-    pub fn ask_to_delete(&mut self, path: &RemotePath) {
-        self.control.ask(&[b"DELE ./", path.as_bytes()]);
+    /// Deletes a file, or moves it to an absolute path, where most servers replace what they find.
+    pub fn ask_to_remove(&mut self, path: &RemotePath, to: Option<&[u8]>) {
+        match to {
+            None => self.control.ask(&[b"DELE ./", path.as_bytes()]),
+            Some(to) => {
+                self.control.ask(&[b"RNFR ./", path.as_bytes()]);
+                self.control.ask(&[b"RNTO ", to]);
+            }
+        }
     }
 
-    pub async fn deleted(&mut self) -> Result<Answer<()>, Error> {
-        let reply = self.control.reply().await?;
+    pub async fn removed(&mut self, by_moving: bool) -> Result<Answer<()>, Error> {
+        let mut reply = self.control.reply().await?;
+        if by_moving {
+            let second = self.control.reply().await?;
+            match reply.code {
+                350 => reply = second,
+                400.. => {}
+                _ => return Err(reply.unexpected("RNFR")),
+            }
+        }
         match reply.code {
             200 | 250 => Ok(Ok(())),
-            400.. => Ok(Err(reply.refusal("delete it"))),
-            _ => Err(reply.unexpected("DELE")),
+            400.. => Ok(Err(reply.refusal(if by_moving {
+                "archive it"
+            } else {
+                "delete it"
+            }))),
+            _ => Err(reply.unexpected("a removal")),
         }
-    }
-
-    /// `to` is absolute. Most servers replace whatever is there.
-    pub async fn rename(&mut self, from: &RemotePath, to: &[u8]) -> Result<Answer<()>, Error> {
-        let mut reply = self.control.call(&[b"RNFR ./", from.as_bytes()]).await?;
-        if reply.code == 350 {
-            reply = self.control.call(&[b"RNTO ", to]).await?;
-        } else if !reply.is_refusal() {
-            return Err(reply.unexpected("RNFR"));
-        }
-        Ok(if reply.is_success() {
-            Ok(())
-        } else {
-            Err(reply.refusal("archive it"))
-        })
     }
 
     /// Creates what is missing of `path`. A refusal may mean that it exists, so none is reported.

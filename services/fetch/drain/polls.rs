@@ -1,0 +1,170 @@
+//! The part of the board that decides when to list: each poll of a watch, a directory again after a
+//! broken or truncated listing, and once more to see whether a missing file has really gone.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use super::{
+    board::Board,
+    queues::Keys,
+    task::{Role, Setback, TRIES, Task, Ticket},
+};
+use crate::fetch::{name::RemotePath, stamp::Stamp};
+
+const MOST_MISSING: usize = 100_000;
+
+#[derive(Default)]
+pub struct Poll {
+    began: Timestamp,
+    listed: Option<Instant>,
+    /// Some listing failed, so what it did not show may still be there.
+    pub spoiled: bool,
+    /// Files that an earlier poll is still dealing with.
+    pub carried_over: Keys,
+}
+
+impl Board {
+    /// Takes back returned tickets and starts the listings that are due. Says whether the run is over.
+    pub fn advance(&mut self) -> bool {
+        let returned = std::mem::take(&mut *self.queues.returns.lock());
+        returned.into_iter().for_each(|task| self.take_back(task));
+        if self.queues.is_listing() || self.closing {
+            return false;
+        }
+        if self.poll.listed.is_none() {
+            self.poll.listed = Some(Instant::now());
+            if !self.poll.spoiled {
+                self.tally.polled();
+            }
+        }
+        if self.plan.options.watch {
+            let productive =
+                !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
+            let due = productive
+                || self
+                    .poll
+                    .listed
+                    .is_some_and(|listed| listed.elapsed() >= self.plan.poll);
+            if due && let Some(carried_over) = self.queues.carried_over() {
+                self.begin_poll(carried_over);
+            }
+            return false;
+        }
+        if self.queues.backlog() > 0 {
+            return false;
+        }
+        let over = self.relist.is_empty();
+        let productive = self.plan.removes()
+            && !self.plan.options.dry_run
+            && self.tally.files_done() > self.done_at_listing;
+        self.begin_listings();
+        for (_, mut task) in std::mem::take(&mut self.relist) {
+            task.spent = if productive { 0 } else { task.spent };
+            self.retry(task);
+        }
+        over
+    }
+
+    /// When the latest poll began, if it has seen the whole source.
+    pub fn whole_pass(&self) -> Option<Timestamp> {
+        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty())
+            .then_some(self.poll.began)
+    }
+
+    pub fn begin_poll(&mut self, carried_over: Keys) {
+        self.failures.begin_poll(!self.poll.spoiled);
+        self.tally.begin_poll(self.whole_pass());
+        self.poll = Poll {
+            began: Timestamp::now(),
+            carried_over,
+            ..Poll::default()
+        };
+        self.relist.clear();
+        self.newest.clear();
+        self.begin_listings();
+        self.queues
+            .push(&Task::new(self.root.0.clone(), self.root.1));
+    }
+
+    fn begin_listings(&mut self) {
+        self.suspects = std::mem::take(&mut self.missing);
+        self.done_at_listing = self.tally.files_done();
+    }
+
+    /// The server cut a listing short. Removing what it did show makes room for the rest.
+    pub fn truncated(&mut self, ticket: Ticket, said: &str) {
+        let why = format!(
+            "the FTP server cuts its listing short (\"{said}\"), and removing files does not bring the rest into view; raise its limit, which is LimitRecursion in Pure-FTPd"
+        );
+        if !self.plan.removes() || self.plan.options.dry_run {
+            return self.fail(ticket, why);
+        }
+        if self.plan.options.watch {
+            self.relist.insert(ticket.path.clone(), Task::default());
+            return self.fail(ticket, format!("the FTP server cut its listing short (\"{said}\"); it is listed again as files are removed"));
+        }
+        let mut task = self.end(ticket);
+        task.spent = TRIES;
+        task.setback = Some(Setback {
+            why,
+            cost: 0,
+            crowded: false,
+        });
+        self.relist.insert(task.path.clone(), task);
+    }
+
+    /// The host has nothing under this name.
+    pub fn missing(&mut self, ticket: Ticket) {
+        let key = ticket.path.key();
+        if let Some(receipt) = ticket.receipt {
+            return self.done(ticket, receipt.stamp().size);
+        }
+        if ticket.role.is_marker() || (ticket.path == self.root.0 && self.plan.options.watch) {
+            return self.dismiss(ticket);
+        }
+        if self.missing.len() < MOST_MISSING {
+            self.missing.insert(key);
+        }
+        let counted = self.suspects.contains(&key);
+        if counted || self.failures.contains(key) || ticket.path == self.root.0 {
+            self.tally.skipped.vanished =
+                self.tally.skipped.vanished.saturating_sub(counted.into());
+            return self.fail(ticket, "the FTP server lists it but does not find it; it may be forbidden, or have a name that the server garbles");
+        }
+        if !self.plan.options.watch {
+            let directory = ticket.path.parent();
+            self.relist
+                .entry(directory.clone())
+                .or_insert_with(|| Task::new(directory, Role::Recount));
+        }
+        self.skip(ticket, |skipped| skipped.vanished += 1);
+    }
+
+    pub fn is_suspect(&self, path: &RemotePath) -> bool {
+        self.suspects.contains(&path.key())
+    }
+
+    /// Holds a file back if it is the newest of its directory so far, and lets the last such go.
+    pub fn unless_newest(&mut self, mut ticket: Ticket, stamp: Stamp) -> Option<Ticket> {
+        let candidate = (stamp.modified, ticket.path.clone());
+        let directory = ticket.path.parent();
+        if self
+            .newest
+            .get(&directory)
+            .is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate)
+        {
+            ticket.role = Role::OlderFile;
+            return Some(ticket);
+        }
+        match self.newest.insert(directory, candidate) {
+            Some((_, older)) if older != ticket.path => {
+                self.queues.push(&Task::new(older, Role::OlderFile))
+            }
+            Some(_) => {}
+            None => self.tally.skipped.too_new += 1,
+        }
+        self.dismiss(ticket);
+        None
+    }
+}
