@@ -231,7 +231,7 @@ fn journal_line(file: &FileRecord) -> String {
     let last = printable(
         &[
             file.stored_as.as_bytes(),
-            &file.stored_as_bytes,
+            &file.stored_as_raw,
             file.message.as_bytes(),
         ]
         .concat(),
@@ -245,7 +245,7 @@ fn journal_line(file: &FileRecord) -> String {
 }
 
 fn name(file: &FileRecord) -> String {
-    printable(&[file.name.as_bytes(), &file.name_bytes].concat())
+    printable(&[file.name.as_bytes(), &file.name_raw].concat())
 }
 
 fn to_the_second(time: Option<prost_types::Timestamp>) -> String {

@@ -97,9 +97,9 @@ fn page(
     let wanted = |file: &FileRecord| {
         let names = [
             file.name.as_bytes(),
-            &file.name_bytes,
+            &file.name_raw,
             file.stored_as.as_bytes(),
-            &file.stored_as_bytes,
+            &file.stored_as_raw,
         ];
         (request.outcome == 0 || request.outcome == file.outcome)
             && (globs.is_empty()

@@ -164,10 +164,10 @@ impl Books {
 }
 
 pub fn record(path: &[u8], outcome: FileOutcome, stamp: Option<Stamp>) -> FileRecord {
-    let (name, name_bytes) = text::to_fields(path);
+    let (name, name_raw) = text::to_fields(path);
     FileRecord {
         name,
-        name_bytes,
+        name_raw,
         outcome: outcome.into(),
         size: stamp.map_or(0, |stamp| stamp.size),
         modify_time: stamp.and_then(|stamp| stamp.system_time()).map(Into::into),
@@ -187,10 +187,10 @@ fn delivery_record(
     } else {
         FileOutcome::Delivered
     };
-    let (stored_as, stored_as_bytes) = text::to_fields(&delivered.placed.name);
+    let (stored_as, stored_as_raw) = text::to_fields(&delivered.placed.name);
     FileRecord {
         stored_as,
-        stored_as_bytes,
+        stored_as_raw,
         xxh128: format!("{digest:032x}"),
         ..record(ticket.path.as_bytes(), outcome, Some(stamp))
     }

@@ -180,7 +180,7 @@ fn outcome(progress: &Progress) -> Outcome {
     let Some(first) = progress.failures.first() else {
         return Outcome::Done;
     };
-    let name = crate::base::text::printable(&[first.name.as_bytes(), &first.name_bytes].concat());
+    let name = crate::base::text::printable(&[first.name.as_bytes(), &first.name_raw].concat());
     Outcome::Incomplete(match progress.files_failed {
         1 => format!("{name} was left on the host: {}", first.message),
         count => format!(
