@@ -212,7 +212,7 @@ fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
             "--timeout and --max-value-size must be more than 0",
         ));
     }
-    let (pattern, pattern_bytes) =
+    let (pattern, pattern_raw) =
         text::to_fields(args.pattern.as_deref().unwrap_or_default().as_bytes());
     let timeout = timeout.map(|timeout| {
         timeout
@@ -231,7 +231,7 @@ fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
         url: remote.url.into(),
         password: remote.password.as_ref().map_or("", Secret::expose).into(),
         pattern,
-        pattern_bytes,
+        pattern_raw,
         options: Some(options),
         resume: !fresh,
         ..Default::default()

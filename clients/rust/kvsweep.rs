@@ -166,7 +166,7 @@ pub async fn discard(connection: &Connection, id: &str) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A pair of fields `x` and `x_bytes`, put together from pieces.
+/// A pair of fields `x` and `x_raw`, put together from pieces.
 #[derive(Default)]
 struct Joined(Vec<u8>);
 
@@ -189,22 +189,22 @@ fn join(mut pieces: Vec<KeyResult>, last: KeyResult) -> KeyResult {
     let (mut string, mut field, mut value) =
         (Joined::default(), Joined::default(), Joined::default());
     for piece in pieces {
-        string.add(&piece.value, &piece.value_bytes);
+        string.add(&piece.value, &piece.value_raw);
         for element in piece.elements {
-            field.add(&element.field, &element.field_bytes);
-            value.add(&element.value, &element.value_bytes);
+            field.add(&element.field, &element.field_raw);
+            value.add(&element.value, &element.value_raw);
             if !element.continues {
-                let ((field, field_bytes), (value, value_bytes)) = (field.take(), value.take());
+                let ((field, field_raw), (value, value_raw)) = (field.take(), value.take());
                 whole.elements.push(Element {
                     field,
-                    field_bytes,
+                    field_raw,
                     value,
-                    value_bytes,
+                    value_raw,
                     ..element
                 });
             }
         }
     }
-    (whole.value, whole.value_bytes) = string.take();
+    (whole.value, whole.value_raw) = string.take();
     whole
 }

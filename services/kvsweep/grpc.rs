@@ -21,9 +21,9 @@ impl KvSweepService for Service {
         let pb::SweepRequest {
             url,
             keys,
-            keys_bytes,
+            keys_raw,
             pattern,
-            pattern_bytes,
+            pattern_raw,
             password,
             options,
             id,
@@ -33,9 +33,9 @@ impl KvSweepService for Service {
         let create = pb::CreateJobRequest {
             url,
             keys,
-            keys_bytes,
+            keys_raw,
             pattern,
-            pattern_bytes,
+            pattern_raw,
             password,
             options,
             id,

@@ -22,20 +22,20 @@ pub struct Intake {
 impl Intake {
     pub async fn begin(jobs: &Jobs<Sweeps>, request: CreateJobRequest) -> Result<Self, Fault> {
         let remote = parse_url(&request.url)?.or_password(Secret::new(request.password));
-        let pattern = text::from_fields("pattern", request.pattern, request.pattern_bytes)?;
+        let pattern = text::from_fields("pattern", request.pattern, request.pattern_raw)?;
         if pattern.len() > LONGEST_KEY {
             return Err(Fault::bad_request(
                 "the pattern is longer than the limit of 64 KiB",
             ));
         }
-        let (pattern, pattern_bytes) = text::to_fields(&pattern);
+        let (pattern, pattern_raw) = text::to_fields(&pattern);
         let options = Some(settings::complete(request.options)?);
         let job = NewJob {
             id: JobId::parse_optional(&request.id)?,
             spec: Spec {
                 url: remote.url.into(),
                 pattern,
-                pattern_bytes,
+                pattern_raw,
                 options,
                 ..Spec::default()
             },
@@ -51,17 +51,17 @@ impl Intake {
         intake
             .add(UploadKeysRequest {
                 keys: request.keys,
-                keys_bytes: request.keys_bytes,
+                keys_raw: request.keys_raw,
                 ..UploadKeysRequest::default()
             })
             .await
     }
 
     pub async fn add(mut self, more: UploadKeysRequest) -> Result<Self, Fault> {
-        if more.keys.is_empty() && more.keys_bytes.is_empty() && more.lines.is_empty() {
+        if more.keys.is_empty() && more.keys_raw.is_empty() && more.lines.is_empty() {
             return Ok(self);
         }
-        if !self.job.spec.pattern.is_empty() || !self.job.spec.pattern_bytes.is_empty() {
+        if !self.job.spec.pattern.is_empty() || !self.job.spec.pattern_raw.is_empty() {
             return Err(Fault::bad_request(
                 "both keys and a pattern are given; give one",
             ));
@@ -70,7 +70,7 @@ impl Intake {
             more.keys
                 .iter()
                 .try_for_each(|key| self.spool.add_key(key.as_bytes()))?;
-            more.keys_bytes
+            more.keys_raw
                 .iter()
                 .try_for_each(|key| self.spool.add_key(key))?;
             self.spool.add_lines(&more.lines)?;

@@ -32,8 +32,7 @@ pub struct Settings {
 impl Settings {
     pub fn of(spec: &Spec, most_keys: u64) -> Result<Self, Fault> {
         let options = complete(spec.options)?;
-        let pattern =
-            text::from_fields("pattern", spec.pattern.clone(), spec.pattern_bytes.clone())?;
+        let pattern = text::from_fields("pattern", spec.pattern.clone(), spec.pattern_raw.clone())?;
         Ok(Self {
             pattern: Some(pattern).filter(|pattern| !pattern.is_empty()),
             ttl: options.ttl,

@@ -81,7 +81,7 @@ impl Work for Sweeps {
     type Progress = Progress;
 
     fn describe(spec: &Spec) -> String {
-        match text::printable(&[spec.pattern.as_bytes(), &spec.pattern_bytes].concat()) {
+        match text::printable(&[spec.pattern.as_bytes(), &spec.pattern_raw].concat()) {
             pattern if pattern.is_empty() => format!("{} keys from {}", spec.key_count, spec.url),
             pattern => format!("keys matching {pattern} from {}", spec.url),
         }

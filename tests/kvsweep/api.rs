@@ -178,11 +178,11 @@ async fn large_values_span_small_messages_and_are_joined_again() {
     let [first, second, hash, zset] = &results[..] else {
         panic!("{} results", results.len())
     };
-    assert!(first.value == text && second.value_bytes == binary);
+    assert!(first.value == text && second.value_raw == binary);
     assert!(
         hash.elements.len() == 1
             && hash.elements[0].field == text
-            && hash.elements[0].value_bytes == binary
+            && hash.elements[0].value_raw == binary
     );
     let members = zset
         .elements

@@ -33,7 +33,7 @@ pub fn results(record: Record<'_>) -> impl Iterator<Item = KeyResult> + Send {
             return None;
         }
         let mut result = heading(&record);
-        (result.value, result.value_bytes) = string.take();
+        (result.value, result.value_raw) = string.take();
         let mut size = 0;
         while let Some(element) = elements.next_if(|_| size < PIECE) {
             // An empty element still takes room.
@@ -49,10 +49,10 @@ pub fn results(record: Record<'_>) -> impl Iterator<Item = KeyResult> + Send {
 }
 
 fn heading(record: &Record) -> KeyResult {
-    let (key, key_bytes) = to_fields(record.key);
+    let (key, key_raw) = to_fields(record.key);
     let mut result = KeyResult {
         key,
-        key_bytes,
+        key_raw,
         ttl_ms: record.ttl_ms,
         round: record.round,
         ..KeyResult::default()
@@ -80,14 +80,14 @@ fn element_pieces(element: record::Element<'_>) -> impl Iterator<Item = Element>
     let mut continues = true;
     iter::from_fn(move || {
         continues.then(|| {
-            let ((field, field_bytes), (value, value_bytes)) = (fields.take(), values.take());
+            let ((field, field_raw), (value, value_raw)) = (fields.take(), values.take());
             continues = !fields.rest.is_empty() || !values.rest.is_empty();
             let id = String::from_utf8_lossy(element.id).into();
             Element {
                 field,
-                field_bytes,
+                field_raw,
                 value,
-                value_bytes,
+                value_raw,
                 score,
                 id,
                 continues,
