@@ -31,7 +31,7 @@ type Reply<T> = Result<Response<T>, Status>;
 /// The address in any request, all of which name its fields alike.
 macro_rules! key {
     ($request:ident) => {{
-        let key = text::from_fields("key", $request.key, $request.key_bytes)?;
+        let key = text::from_fields("key", $request.key, $request.key_raw)?;
         ObjectKey::new(&$request.table, &$request.family, &key)?
     }};
 }
@@ -166,7 +166,7 @@ impl ChunkStoreService for Service {
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
         let request = request.into_inner();
-        let start = text::from_fields("prefix", request.prefix, request.prefix_bytes)?;
+        let start = text::from_fields("prefix", request.prefix, request.prefix_raw)?;
         let prefix = ObjectKey::prefix(&request.table, &request.family, &start)?;
         let after = match BASE64_URL_SAFE_NO_PAD.decode(&request.page_token) {
             Ok(last) if last.is_empty() => None,

@@ -135,10 +135,10 @@ impl Generation {
 
     pub fn describe(self, key: &ObjectKey) -> Object {
         let (table, family, key) = key.split();
-        let (key, key_bytes) = text::to_fields(key);
+        let (key, key_raw) = text::to_fields(key);
         Object {
             key,
-            key_bytes,
+            key_raw,
             table: table.to_owned(),
             family: family.to_owned(),
             size: self.end.offset,

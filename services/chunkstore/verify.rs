@@ -67,10 +67,10 @@ impl Store {
 
 fn describe(key: &ObjectKey, fault: Fault) -> Damage {
     let (table, family, key) = key.split();
-    let (key, key_bytes) = text::to_fields(key);
+    let (key, key_raw) = text::to_fields(key);
     Damage {
         key,
-        key_bytes,
+        key_raw,
         table: table.to_owned(),
         family: family.to_owned(),
         message: fault.message,

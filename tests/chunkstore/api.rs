@@ -76,7 +76,7 @@ async fn requests_past_a_limit_are_refused_and_those_at_it_are_not() {
     }
     for outcome in [
         put(&|request, _| request.key.clear()).await,
-        put(&|request, _| request.key_bytes = "also".into()).await,
+        put(&|request, _| request.key_raw = "also".into()).await,
         put(&|request, _| request.table = "a\0b".into()).await,
         put(&|request, _| request.family = "f".repeat(129)).await,
         put(&|_, options| options.labels = [(String::new(), "v".into())].into()).await,

@@ -29,10 +29,10 @@ use crate::{
 /// A request about `$key` in the family of `$chunks`, with the given further fields.
 macro_rules! request {
     ($chunks:expr, $key:expr, $name:ident { $($fields:tt)* }) => {{
-        let (key, key_bytes) = $crate::base::text::to_fields($key.as_ref());
+        let (key, key_raw) = $crate::base::text::to_fields($key.as_ref());
         $name {
             key,
-            key_bytes,
+            key_raw,
             table: $chunks.table.clone(),
             family: $chunks.family.clone(),
             $($fields)*
@@ -216,10 +216,10 @@ impl Chunks {
     /// Every object whose key starts with `prefix`, in key order.
     pub fn list(&self, prefix: impl AsRef<[u8]>) -> BoxStream<'static, Result<Object, Fault>> {
         let chunks = self.clone();
-        let (prefix, prefix_bytes) = text::to_fields(prefix.as_ref());
+        let (prefix, prefix_raw) = text::to_fields(prefix.as_ref());
         let mut request = ListRequest {
             prefix,
-            prefix_bytes,
+            prefix_raw,
             table: self.table.clone(),
             family: self.family.clone(),
             ..Default::default()
@@ -268,7 +268,7 @@ impl Object {
     /// The key, from whichever field holds it.
     pub fn key(&self) -> &[u8] {
         match self.key.is_empty() {
-            true => &self.key_bytes,
+            true => &self.key_raw,
             false => self.key.as_bytes(),
         }
     }
