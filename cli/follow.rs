@@ -50,7 +50,12 @@ pub async fn follow<J: Shown>(
         .await
     {
         Some(job) => job,
-        None => J::cancel(connection, id).await,
+        None => J::cancel(connection, id).await.map_err(|fault| {
+            let message = format!(
+                "job {id} was not cancelled, and its server will carry on with it: {fault}"
+            );
+            Fault::new(fault.reason, message)
+        }),
     };
     drop(handling);
     job

@@ -79,7 +79,11 @@ fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode, Fault> {
-    let matches = without_variable_values(Cli::command()).get_matches();
+    let mut root = without_variable_values(Cli::command());
+    let matches = root
+        .try_get_matches_from_mut(std::env::args_os())
+        .unwrap_or_else(|error| settings::without_password(error).exit());
+    settings::refuse_unknown_variables(&root)?;
     let Cli { command, globals } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     raise_file_limit();

@@ -8,7 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, parser::ValueSource};
+use clap::{
+    Arg, ArgMatches, Command, CommandFactory, FromArgMatches,
+    error::{ContextKind, ContextValue},
+    parser::ValueSource,
+};
 use haulyard::{
     base::{Fault, IoContext},
     fetch::Feed,
@@ -21,8 +25,14 @@ use crate::{Cli, serve, shell::Globals};
 const SECTIONS: [&str; 4] = ["fetch", "chunkstore", "kvsweep", "iplocate"];
 /// Flags of `serve` that are not the server's settings.
 const NOT_IN_FILE: [&str; 4] = ["config", "server", "json", "help"];
-/// Variables that no flag reads: secrets, which a flag would show to every user of the machine.
-const WITHOUT_FLAG: [&str; 2] = ["HAULYARD_TOKEN", "HAULYARD_PASSWORD"];
+/// Variables that no flag reads: secrets, which a flag would show to every user of the machine,
+/// and the tests' data.
+const WITHOUT_FLAG: [&str; 4] = [
+    "HAULYARD_TOKEN",
+    "HAULYARD_PASSWORD",
+    "HAULYARD_STORE_PASSWORD",
+    "HAULYARD_PUBLIC_DATA",
+];
 
 /// A service's settings as its variables and defaults give them.
 pub fn defaults<T: clap::Args>() -> T {
@@ -34,7 +44,6 @@ pub fn defaults<T: clap::Args>() -> T {
 pub fn for_serve() -> Result<(serve::Args, Globals), Fault> {
     let mut root = Cli::command();
     root.build();
-    refuse_unknown_variables(&root)?;
     let mut words: Vec<_> = std::env::args_os().collect();
     let matches = root.clone().get_matches_from(&words);
     let given = matches
@@ -64,7 +73,8 @@ pub fn for_serve() -> Result<(serve::Args, Globals), Fault> {
     let parsed = root
         .try_get_matches_from(words)
         .and_then(|matches| Cli::from_arg_matches(&matches));
-    let Cli { command, globals } = parsed.map_err(|error| in_file(first_paragraph(&error)))?;
+    let Cli { command, globals } =
+        parsed.map_err(|error| in_file(first_paragraph(&without_password(error))))?;
     let crate::Command::Serve(mut args) = command else {
         unreachable!("the command is serve")
     };
@@ -190,7 +200,8 @@ fn section(arg: &Arg) -> Option<&'static str> {
         .find(|section| section.eq_ignore_ascii_case(heading))
 }
 
-fn refuse_unknown_variables(root: &Command) -> Result<(), Fault> {
+/// A misspelt `HAULYARD_SERVER` would otherwise send the work to the wrong place.
+pub fn refuse_unknown_variables(root: &Command) -> Result<(), Fault> {
     fn reads(command: &Command, name: &str) -> bool {
         command
             .get_arguments()
@@ -213,6 +224,24 @@ fn refuse_unknown_variables(root: &Command) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+/// clap quotes a value that it refuses, and one with an `@` may be a URL with a password.
+pub fn without_password(mut error: clap::Error) -> clap::Error {
+    for kind in [
+        ContextKind::InvalidValue,
+        ContextKind::InvalidArg,
+        ContextKind::InvalidSubcommand,
+    ] {
+        if error
+            .get(kind)
+            .is_some_and(|value| value.to_string().contains('@'))
+        {
+            error.insert(kind, ContextValue::String("...@...".into()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
 }
 
 fn first_paragraph(error: &clap::Error) -> String {

@@ -1,7 +1,5 @@
 //! The one place that builds the chosen services and mounts them.
 
-use tonic::codec::CompressionEncoding::{Gzip, Zstd};
-
 use crate::{
     base::{
         Fault,
@@ -64,17 +62,6 @@ impl Selection {
     }
 }
 
-/// The generated servers share these methods, but no trait. Replies are not compressed: most clients
-/// say that they accept gzip, and it would cost far more time than it saves.
-macro_rules! configured {
-    ($server:expr) => {
-        $server
-            .accept_compressed(Gzip)
-            .accept_compressed(Zstd)
-            .max_decoding_message_size(LARGEST_MESSAGE)
-    };
-}
-
 pub struct Suite {
     selection: Selection,
     context: Context,
@@ -115,13 +102,18 @@ impl Suite {
         let Self {
             selection, router, ..
         } = self;
+        if selection.names().any(|name| name != Name::Iplocate) {
+            self.context.create_data_dir();
+        }
         let chunks = match &selection.chunk_server {
             Some((address, credentials)) => Connection::open(address, credentials)?,
             None => Connection::in_process(router.only(Name::Chunkstore.in_grpc())),
         };
         let fetch = self.start_one(Name::Fetch, &selection.fetch, async |config, context| {
             let service = fetch::Service::start(config, context, chunks).await?;
-            router.mount(configured!(FetchServiceServer::new(service.clone())));
+            router.mount(
+                FetchServiceServer::new(service.clone()).max_decoding_message_size(LARGEST_MESSAGE),
+            );
             Ok(service)
         });
         let chunkstore = self.start_one(
@@ -129,7 +121,10 @@ impl Suite {
             &selection.chunkstore,
             async |config, context| {
                 let service = chunkstore::Service::start(config, context).await?;
-                router.mount(configured!(ChunkStoreServiceServer::new(service)));
+                router.mount(
+                    ChunkStoreServiceServer::new(service)
+                        .max_decoding_message_size(LARGEST_MESSAGE),
+                );
                 Ok(())
             },
         );
@@ -138,7 +133,9 @@ impl Suite {
             &selection.kvsweep,
             async |config, context| {
                 let service = kvsweep::Service::start(config, context).await?;
-                router.mount(configured!(KvSweepServiceServer::new(service)));
+                router.mount(
+                    KvSweepServiceServer::new(service).max_decoding_message_size(LARGEST_MESSAGE),
+                );
                 Ok(())
             },
         );
@@ -147,7 +144,10 @@ impl Suite {
             &selection.iplocate,
             async |config, context| {
                 let service = iplocate::Service::start(config, context).await?;
-                router.mount(configured!(IpLocateServiceServer::new(service.clone())));
+                router.mount(
+                    IpLocateServiceServer::new(service.clone())
+                        .max_decoding_message_size(LARGEST_MESSAGE),
+                );
                 Ok(service)
             },
         );

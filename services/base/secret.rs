@@ -2,8 +2,7 @@
 
 use std::{convert::Infallible, fmt, str::FromStr};
 
-#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
 impl Secret {
@@ -30,6 +29,14 @@ impl FromStr for Secret {
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
         Ok(Self(text.to_owned()))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Secret {
+    fn deserialize<D: serde::Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        // serde's own error would quote a value of another type.
+        let unquoted = |_| serde::de::Error::custom("a password or URL must be text in quotes");
+        String::deserialize(value).map(Self).map_err(unquoted)
     }
 }
 

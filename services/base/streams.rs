@@ -33,19 +33,29 @@ pub fn open(path: Option<&Path>) -> Result<File, Fault> {
     opened.doing(|| format!("open {}", path.display()))
 }
 
-/// Undoes gzip or zstd, which are known by their first bytes.
+/// Undoes gzip or zstd, which are known by their first bytes. Other packings are refused, not read as text.
 pub fn decompressed(mut input: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
     let mut magic = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut magic)?;
+    input.by_ref().take(6).read_to_end(&mut magic)?;
     let input = BufReader::with_capacity(BUFFER, io::Cursor::new(magic.clone()).chain(input));
     Ok(match magic[..] {
         [0x1f, 0x8b, ..] => Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input))),
-        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(BufReader::with_capacity(
-            BUFFER,
-            zstd::Decoder::with_buffer(input)?,
-        )),
+        // The second is a skippable frame, with which pzstd begins.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Box::new(
+            BufReader::with_capacity(BUFFER, zstd::Decoder::with_buffer(input)?),
+        ),
+        [0xfd, b'7', b'z', b'X', b'Z', 0] => return Err(unread("xz")),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => return Err(unread("bzip2")),
+        [b'P', b'K', 3, 4, ..] => return Err(unread("zip (as a spreadsheet is)")),
+        [0x04, 0x22, 0x4d, 0x18, ..] => return Err(unread("lz4")),
+        [b'7', b'z', 0xbc, 0xaf, ..] => return Err(unread("7z")),
         _ => Box::new(input),
     })
+}
+
+fn unread(packing: &str) -> io::Error {
+    let message = format!("it is packed with {packing}; give plain text, gzip or zstd");
+    io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
 /// Where a command's result goes. Dropped without [`Output::finish`], it leaves a file as it was.
@@ -144,9 +154,13 @@ impl Sink {
                 io::stdout().as_fd().try_clone_to_owned()?.into(),
             ));
         };
+        // These name what the shell has opened, which may be a log that it appends to.
+        let descriptor = ["/dev/stderr", "/dev/fd", "/proc"]
+            .iter()
+            .any(|name| path.starts_with(name));
         match fs::metadata(path) {
-            Ok(existing) if !existing.is_file() => {
-                File::options().write(true).open(path).map(Self::Direct)
+            Ok(existing) if descriptor || !existing.is_file() => {
+                File::options().append(true).open(path).map(Self::Direct)
             }
             // A symbolic link stays, and the file that it points to is replaced.
             Ok(_) => Staged::create(&fs::canonicalize(path)?, 0o666).map(Self::Staged),
@@ -186,6 +200,36 @@ mod tests {
             let input = decompressed(open(Some(&path)).unwrap()).unwrap();
             assert_eq!(io::read_to_string(input).unwrap(), "hello");
         }
+    }
+
+    #[test]
+    fn pzstd_is_read_and_other_packings_are_refused_by_name() {
+        let read =
+            |bytes: Vec<u8>| decompressed(io::Cursor::new(bytes)).and_then(io::read_to_string);
+        let skippable = b"\x50\x2a\x4d\x18\x04\0\0\0abcd".to_vec();
+        assert_eq!(
+            read([skippable, zstd::encode_all(&b"key"[..], 1).unwrap()].concat()).unwrap(),
+            "key"
+        );
+        for (start, name) in [
+            (&b"\xfd7zXZ\0"[..], "xz"),
+            (b"BZh91AY&SY", "bzip2"),
+            (b"PK\x03\x04\x14\0", "zip"),
+        ] {
+            assert!(read(start.to_vec()).unwrap_err().to_string().contains(name));
+        }
+        assert_eq!(read(b"BZh".to_vec()).unwrap(), "BZh");
+    }
+
+    #[test]
+    fn file_named_by_its_descriptor_is_appended_to() {
+        let mut log = tempfile::NamedTempFile::new().unwrap();
+        log.write_all(b"old ").unwrap();
+        let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&log));
+        let mut output = Output::create(Some(Path::new(&path))).unwrap();
+        output.write_all(b"new").unwrap();
+        output.finish().unwrap();
+        assert_eq!(fs::read(&log).unwrap(), b"old new");
     }
 
     #[test]

@@ -130,6 +130,11 @@ impl JobDir {
         self.path.join("cancel").exists()
     }
 
+    /// A quick look, which spares reading the records of jobs that have ended.
+    pub fn has_progress(&self) -> bool {
+        self.path.join("progress").exists()
+    }
+
     /// How long ago it last started, advanced or ended.
     pub fn idle_for(&self) -> Option<Duration> {
         fs::metadata(&self.path)
@@ -169,6 +174,7 @@ impl Claim {
     ) -> Result<(), Fault> {
         let begin = || {
             self.remove("cancel")?;
+            self.save_progress(&job.progress.encode_to_vec())?;
             if let Some(password) = password.filter(|_| job.info.on_server) {
                 durable::write(
                     &self.dir.path.join("password"),

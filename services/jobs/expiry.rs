@@ -12,13 +12,18 @@ use crate::{
 const LEFTOVER_AGE: Duration = Duration::from_secs(60);
 
 /// Blocks. A job that cannot be read, as when a newer Haulyard wrote it, is left alone.
-pub(super) fn expire<W: Work>(root: &Path, retention: Duration) -> Result<(), Fault> {
+pub(super) fn expire<W: Work>(root: &Path) -> Result<(), Fault> {
     for dir in JobDir::all(root)? {
-        if dir.idle_for().is_some_and(|idle| idle > retention)
-            && let Ok(claim) = dir.claim()
-            && let Ok(job) = dir.read::<W>()
+        let expired = || {
+            let info = dir.read::<W>().ok()?.info;
             // A server's interrupted job waits for its server, however long that takes.
-            && !(job.info.on_server && job.info.state() == JobState::Running)
+            let waits = info.on_server && info.state() == JobState::Running;
+            Some(!waits && dir.idle_for()? > info.retention?.try_into().ok()?)
+        };
+        // Looked at again under the lock, since it may have been retried meanwhile.
+        if expired() == Some(true)
+            && let Ok(claim) = dir.claim()
+            && expired() == Some(true)
         {
             claim.delete()?;
         }

@@ -9,6 +9,7 @@ mod expiry;
 mod id;
 mod registry;
 mod runner;
+mod upkeep;
 mod watch;
 mod work;
 

@@ -1,11 +1,6 @@
 //! The calls on one service's jobs: create, get, list, cancel, retry and delete.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
@@ -13,7 +8,6 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{
     Attempt, Draft, JobId, Snapshot, Work,
     directory::{Claim, JobDir},
-    expiry::expire,
     runner::{self, JobMetrics, Live},
 };
 use crate::{
@@ -26,7 +20,6 @@ const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 /// Keeps a page of large jobs within what any client accepts.
 const PAGE_BYTES: usize = 1 << 20;
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct NewJob<W: Work> {
     /// The caller's choice, which makes creating idempotent.
@@ -53,9 +46,9 @@ pub(super) struct Shared<W: Work> {
     pub metrics: JobMetrics,
     /// The jobs that this process runs.
     pub live: Mutex<HashMap<JobId, Live<W>>>,
-    root: PathBuf,
+    pub root: PathBuf,
     /// Held while starting a job, so that two equal requests make one.
-    starting: Mutex<()>,
+    pub starting: Mutex<()>,
 }
 
 impl<W: Work> Clone for Jobs<W> {
@@ -78,15 +71,10 @@ impl<W: Work> Jobs<W> {
         jobs.on_disk(|jobs| {
             let root = &jobs.0.root;
             durable::create_dir_all(root).doing(|| format!("create {}", root.display()))?;
-            if jobs.is_server() {
-                JobDir::all(root)?
-                    .iter()
-                    .for_each(|dir| jobs.resume_if_ours(dir));
-            }
-            Ok(())
+            jobs.resume_interrupted(|_| true)
         })
         .await?;
-        context.tasks.spawn(jobs.clone().expire_old_jobs());
+        context.tasks.spawn(jobs.clone().keep_up());
         Ok(jobs)
     }
 
@@ -275,6 +263,7 @@ impl<W: Work> Jobs<W> {
                 description: W::describe(&new.spec),
                 create_time: Some(SystemTime::now().into()),
                 on_server: self.is_server(),
+                retention: self.0.context.job_retention.try_into().ok(),
                 ..JobInfo::default()
             },
             spec: new.spec,
@@ -301,45 +290,7 @@ impl<W: Work> Jobs<W> {
         Ok(job)
     }
 
-    fn resume_if_ours(&self, dir: &JobDir) {
-        let resume = || {
-            let job = dir.observe::<W>()?;
-            if job.info.on_server && job.info.state() == JobState::Interrupted {
-                // A job that was accepted once resumes even if --max-jobs has since been lowered.
-                let slot = self.slot().ok();
-                let claim = dir.claim()?;
-                let password = claim.password();
-                self.launch(claim, dir.read()?, password, Attempt::Resumed, slot);
-            }
-            Ok::<_, Fault>(())
-        };
-        if let Err(fault) = resume() {
-            tracing::error!(service = W::SERVICE, job = %dir.id, "cannot resume the job: {fault}");
-        }
-    }
-
-    async fn expire_old_jobs(self) {
-        loop {
-            let expired =
-                self.on_disk(|jobs| expire::<W>(&jobs.0.root, jobs.0.context.job_retention));
-            if let Err(fault) = expired.await {
-                tracing::warn!(service = W::SERVICE, "cannot remove old jobs: {fault}");
-            }
-            let pause = tokio::time::sleep(EXPIRY_INTERVAL);
-            if self
-                .0
-                .context
-                .shutdown
-                .run_until_cancelled(pause)
-                .await
-                .is_none()
-            {
-                return;
-            }
-        }
-    }
-
-    fn slot(&self) -> Result<OwnedSemaphorePermit, Fault> {
+    pub(super) fn slot(&self) -> Result<OwnedSemaphorePermit, Fault> {
         if self.0.context.shutdown.is_cancelled() {
             return Err(Fault::shutting_down());
         }
@@ -362,12 +313,12 @@ impl<W: Work> Jobs<W> {
         JobDir::new(&self.0.root, id)
     }
 
-    fn is_server(&self) -> bool {
+    pub(super) fn is_server(&self) -> bool {
         self.0.context.role == Role::Server
     }
 
     /// Runs to its end even if the caller goes away, so that no job is recorded but not started.
-    async fn on_disk<T: Send + 'static>(
+    pub(super) async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {

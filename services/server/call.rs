@@ -16,8 +16,7 @@ use tokio::{sync::OwnedSemaphorePermit, time::Sleep};
 use tonic::{Code, Status, body::Body};
 
 use super::{
-    budget::{Budget, Charge, UNCOUNTED},
-    intake::Held,
+    budget::{Charge, UNCOUNTED},
     methods::{Access, Method},
     traces::Trace,
 };
@@ -28,11 +27,11 @@ pub(super) struct Call {
     began: Instant,
     deadline: Option<Pin<Box<Sleep>>>,
     trace: Option<Trace>,
-    budget: Arc<Budget>,
+    /// Held here too, since a handler keeps a message after the request's body is done.
+    charge: Arc<Charge>,
     /// How it ended, once it has.
     status: Option<Status>,
     pub slot: Option<OwnedSemaphorePermit>,
-    pub held: Held,
 }
 
 impl Call {
@@ -40,7 +39,7 @@ impl Call {
         method: Arc<Method>,
         deadline: Option<Sleep>,
         trace: Option<Trace>,
-        budget: Arc<Budget>,
+        charge: Arc<Charge>,
     ) -> Self {
         method.began();
         Self {
@@ -48,10 +47,9 @@ impl Call {
             began: Instant::now(),
             deadline: deadline.map(Box::pin),
             trace,
-            budget,
+            charge,
             status: None,
             slot: None,
-            held: Held::default(),
         }
     }
 
@@ -143,13 +141,13 @@ impl Reply {
             return Ok(data);
         }
         // Only a call that has changed nothing, and sent nothing, can still be refused.
-        let charge = match first && self.call.method.needs == Access::Read {
-            true => self.call.budget.try_charge(data.len())?,
-            false => self.call.budget.charge(data.len()),
-        };
+        match first && self.call.method.needs == Access::Read {
+            true => self.call.charge.try_raise_to(data.len())?,
+            false => self.call.charge.raise_to(data.len()),
+        }
         Ok(Bytes::from_owner(Charged {
             data,
-            _charge: charge,
+            _charge: self.call.charge.clone(),
         }))
     }
 
@@ -202,7 +200,7 @@ impl HttpBody for Reply {
 
 struct Charged {
     data: Bytes,
-    _charge: Charge,
+    _charge: Arc<Charge>,
 }
 
 impl AsRef<[u8]> for Charged {

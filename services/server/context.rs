@@ -1,12 +1,12 @@
 //! What a service is given by the process that hosts it.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Health, Metrics, Shared};
-use crate::base::{Fault, dial::Dialer, roots::FileRoot};
+use crate::base::{Fault, dial::Dialer, durable, roots::FileRoot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -56,6 +56,14 @@ impl Context {
         Self {
             health: self.health.for_service(service),
             ..self.clone()
+        }
+    }
+
+    /// A data directory that we make is its owner's alone. If it cannot be made, the service that
+    /// needs it will say so.
+    pub fn create_data_dir(&self) {
+        if !self.data_dir.exists() && durable::create_dir_all(&self.data_dir).is_ok() {
+            let _ = fs::set_permissions(&self.data_dir, fs::Permissions::from_mode(0o700));
         }
     }
 

@@ -15,23 +15,27 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Loaded {
     tls: Option<Arc<ServerConfig>>,
-    /// `None` if no token is needed. An emptied file admits nobody, never everybody.
-    tokens: Option<Vec<(Secret, Access)>>,
+    full_tokens: Vec<Secret>,
+    read_tokens: Vec<Secret>,
 }
 
 pub(super) struct Credentials {
     config: Config,
     shared: Shared,
     loaded: ArcSwap<Loaded>,
+    /// Settled at the start, so that an emptied file admits nobody, never everybody.
+    needs_token: bool,
 }
 
 impl Credentials {
     pub fn load(config: &Config, shared: &Shared) -> Result<Self, Fault> {
         let loaded = Loaded {
             tls: load_tls(config)?,
-            tokens: load_tokens(config, shared)?,
+            full_tokens: shared.tokens()?,
+            read_tokens: read_tokens(config.read_token_file.as_deref())?,
         };
-        if loaded.tokens.as_ref().is_some_and(Vec::is_empty) {
+        let needs_token = !(loaded.full_tokens.is_empty() && loaded.read_tokens.is_empty());
+        if !needs_token && (shared.token_file.is_some() || config.read_token_file.is_some()) {
             return Err(Fault::new(
                 Reason::BadInput,
                 "the token files hold no token; write one on each line",
@@ -41,11 +45,12 @@ impl Credentials {
             config: config.clone(),
             shared: shared.clone(),
             loaded: ArcSwap::from_pointee(loaded),
+            needs_token,
         })
     }
 
     pub fn are_required(&self) -> bool {
-        self.loaded.load().tokens.is_some() || self.config.client_ca.is_some()
+        self.needs_token || self.config.client_ca.is_some()
     }
 
     pub fn tls(&self) -> Option<Arc<ServerConfig>> {
@@ -66,25 +71,31 @@ impl Credentials {
         if self.config.client_ca.is_some() && !peer.is_some_and(|peer| peer.vouched_for) {
             return refuse("this server needs a client certificate");
         }
-        let loaded = self.loaded.load();
-        let Some(tokens) = &loaded.tokens else {
+        if !self.needs_token {
             return Ok(());
-        };
+        }
         let Some(offered) = bearer_token(headers) else {
             return refuse(
                 "this server needs a token: send `authorization: Bearer TOKEN`, or give the command HAULYARD_TOKEN",
             );
         };
-        let matching = tokens
-            .iter()
-            .filter(|(token, _)| token.expose().as_bytes().ct_eq(offered).into());
-        match matching.map(|(_, access)| *access).max() {
-            None => refuse("this server does not know that token"),
-            Some(access) if access >= needs => Ok(()),
-            Some(_) => Err(Fault::new(
+        let among = |tokens: &[Secret]| {
+            tokens
+                .iter()
+                .any(|token| token.expose().as_bytes().ct_eq(offered).into())
+        };
+        let loaded = self.loaded.load();
+        if among(&loaded.full_tokens) {
+            Ok(())
+        } else if !among(&loaded.read_tokens) {
+            refuse("this server does not know that token")
+        } else if needs == Access::Read {
+            Ok(())
+        } else {
+            Err(Fault::new(
                 Reason::ReadOnlyToken,
                 "that token is read-only, and this method changes something",
-            )),
+            ))
         }
     }
 
@@ -137,7 +148,11 @@ impl Credentials {
         let old = self.loaded.load();
         self.loaded.store(Arc::new(Loaded {
             tls: or_keep(load_tls(&self.config), &old.tls),
-            tokens: or_keep(load_tokens(&self.config, &self.shared), &old.tokens),
+            full_tokens: or_keep(self.shared.tokens(), &old.full_tokens),
+            read_tokens: or_keep(
+                read_tokens(self.config.read_token_file.as_deref()),
+                &old.read_tokens,
+            ),
         }));
     }
 }
@@ -164,20 +179,6 @@ fn load_tls(config: &Config) -> Result<Option<Arc<ServerConfig>>, Fault> {
         identity,
         config.client_ca.as_deref(),
     )?)))
-}
-
-fn load_tokens(config: &Config, shared: &Shared) -> Result<Option<Vec<(Secret, Access)>>, Fault> {
-    let full = shared
-        .tokens()?
-        .into_iter()
-        .map(|token| (token, Access::Full));
-    let read = read_tokens(config.read_token_file.as_deref())?;
-    let tokens: Vec<_> = full
-        .chain(read.into_iter().map(|token| (token, Access::Read)))
-        .collect();
-    let required =
-        !tokens.is_empty() || shared.token_file.is_some() || config.read_token_file.is_some();
-    Ok(required.then_some(tokens))
 }
 
 /// One token a line. Blank lines, and lines that start with `#`, are not tokens.

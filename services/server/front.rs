@@ -11,6 +11,7 @@ use super::{
     budget::Budget,
     call::Call,
     credentials::Credentials,
+    inflate::Encoding,
     intake::Intake,
     methods::{Access, Methods},
     traces::Traces,
@@ -27,7 +28,7 @@ pub(super) struct Front {
     methods: Methods,
     credentials: Arc<Credentials>,
     slots: Arc<Semaphore>,
-    budget: Arc<Budget>,
+    budget: Budget,
     traces: Traces,
 }
 
@@ -51,27 +52,26 @@ impl Front {
 
     pub fn handle(
         &self,
-        request: Request<Body>,
+        mut request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Body>, Infallible>> + Send + use<> {
         let method = self.methods.get(request.uri().path());
         let needs = method.needs;
         let deadline = timeout(request.headers())
             .map(|timeout| tokio::time::sleep(timeout.saturating_sub(HEAD_START)));
         let trace = self.traces.begin(method, request.headers());
-        let mut call = Call::begin(method.clone(), deadline, trace, self.budget.clone());
+        let charge = self.budget.open_charge();
+        let mut call = Call::begin(method.clone(), deadline, trace, charge.clone());
 
         let largest = if needs == Access::Open {
             LARGEST_OPEN_MESSAGE
         } else {
             LARGEST_MESSAGE
         };
-        let request = request.map(|body| {
-            Body::new(Intake::new(
-                body,
-                largest,
-                self.budget.clone(),
-                call.held.clone(),
-            ))
+        let judged = |body| Body::new(Intake::new(body, largest, charge.clone()));
+        let encoding = Encoding::take_from(request.headers_mut());
+        let request = request.map(|body| match encoding {
+            None => judged(body),
+            Some(encoding) => judged(encoding.inflate(judged(body), largest)),
         });
         let routed = self
             .admit(needs, &request, &mut call)

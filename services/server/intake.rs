@@ -11,20 +11,15 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
 use tonic::{Status, body::Body};
 
-use super::budget::{Budget, Charge, UNCOUNTED};
+use super::budget::Charge;
 use crate::base::{Fault, Reason};
 
 /// How long the rest of a refused upload is read and thrown away.
 const LINGER: Duration = Duration::from_secs(2);
-/// A compressed message is counted as this many times its size.
-const EXPANSION: usize = 8;
-
-/// The charge for the latest message. The call holds it too, since a handler keeps a message after
-/// the body is done.
-pub(super) type Held = Arc<Mutex<Option<Charge>>>;
+/// A flag for compression, and a length.
+pub(super) const PREFIX: usize = 5;
 
 pub(super) struct Intake {
     body: Body,
@@ -36,36 +31,26 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub fn new(body: Body, largest: usize, budget: Arc<Budget>, held: Held) -> Self {
+    pub fn new(body: Body, largest: usize, charge: Arc<Charge>) -> Self {
         Self {
             body,
             ended: false,
             prefixes: Prefixes::default(),
             largest,
-            budget,
-            held,
+            charge,
         }
     }
 
     fn judge(&mut self, mut data: &[u8]) -> Result<(), Fault> {
-        while let Some((compressed, length)) = self.prefixes.next(&mut data) {
+        while let Some(length) = self.prefixes.next(&mut data) {
             if length > self.largest {
                 let message = format!(
-                    "a message of {length} bytes is over the limit of {}; send less in each",
+                    "a message is over the limit of {} bytes; send less in each",
                     self.largest
                 );
                 return Err(Fault::new(Reason::LimitExceeded, message));
             }
-            let size = if compressed {
-                (length * EXPANSION).min(self.largest)
-            } else {
-                length
-            };
-            let mut held = self.held.lock();
-            *held = None;
-            if size > UNCOUNTED {
-                *held = Some(self.budget.try_charge(size)?);
-            }
+            self.charge.try_raise_to(length)?;
         }
         Ok(())
     }
@@ -110,27 +95,28 @@ impl Drop for Intake {
 /// Finds gRPC's five-byte message prefixes in a body, however it is cut.
 #[derive(Default)]
 struct Prefixes {
-    prefix: [u8; 5],
+    prefix: [u8; PREFIX],
     filled: usize,
     /// What remains of the current message.
     skip: usize,
 }
 
 impl Prefixes {
-    /// Consumes `data` up to the end of the next prefix: whether that message is compressed, and its length.
-    fn next(&mut self, data: &mut &[u8]) -> Option<(bool, usize)> {
+    /// Consumes `data` up to the end of the next prefix: the length of its message.
+    fn next(&mut self, data: &mut &[u8]) -> Option<usize> {
         let skipped = self.skip.min(data.len());
         self.skip -= skipped;
-        let (part, rest) = data[skipped..].split_at((5 - self.filled).min(data.len() - skipped));
+        let (part, rest) =
+            data[skipped..].split_at((PREFIX - self.filled).min(data.len() - skipped));
         *data = rest;
         self.prefix[self.filled..][..part.len()].copy_from_slice(part);
         self.filled += part.len();
-        if self.filled < 5 {
+        if self.filled < PREFIX {
             return None;
         }
-        let [flag, length @ ..] = self.prefix;
+        let [_, length @ ..] = self.prefix;
         (self.filled, self.skip) = (0, u32::from_be_bytes(length) as usize);
-        Some((flag != 0, self.skip))
+        Some(self.skip)
     }
 }
 
@@ -144,10 +130,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn prefixes_are_found_however_the_body_is_cut(messages in vec((any::<bool>(), 0..40usize), 0..20), cut in 1..60usize) {
+        fn prefixes_are_found_however_the_body_is_cut(messages in vec(0..40usize, 0..20), cut in 1..60usize) {
             let mut body = Vec::new();
-            for &(compressed, length) in &messages {
-                body.push(compressed as u8);
+            for &length in &messages {
+                body.push(0);
                 body.extend((length as u32).to_be_bytes());
                 body.extend(vec![0xff; length]);
             }

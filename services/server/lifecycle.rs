@@ -8,7 +8,6 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::codec::CompressionEncoding;
 use tonic_health::pb::health_server::{self, HealthServer};
 
 use super::{
@@ -202,11 +201,7 @@ fn with_health_and_reflection(services: &Router, context: &Context) -> Router {
         health: context.health.clone(),
         shutdown: context.shutdown.clone(),
     };
-    router.mount(
-        HealthServer::new(health)
-            .accept_compressed(CompressionEncoding::Gzip)
-            .accept_compressed(CompressionEncoding::Zstd),
-    );
+    router.mount(HealthServer::new(health));
     reflection::mount(&router);
     router
 }

@@ -15,8 +15,8 @@ use tonic::Code;
 use super::{Metrics, Router, reflection};
 use crate::proto::DESCRIPTORS;
 
-/// What a caller needs, or has. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a caller needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
     /// Health checks: no credentials, and no limits but on size.
     Open,

@@ -10,6 +10,7 @@ mod context;
 mod credentials;
 mod front;
 mod health;
+mod inflate;
 mod intake;
 mod lifecycle;
 mod listen;

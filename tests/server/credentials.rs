@@ -89,7 +89,16 @@ fn only_methods_that_change_nothing_are_open_to_a_read_token() {
 fn tokens_are_renewed_without_a_restart_and_an_emptied_file_admits_nobody() {
     let sandbox = Sandbox::new();
     sandbox.write("tokens", "old");
-    let server = sandbox.serve(["kvsweep", "--token-file", "tokens"]);
+    sandbox.write("readers", "reader");
+    let server = sandbox.serve([
+        "kvsweep",
+        "--token-file",
+        "tokens",
+        "--read-token-file",
+        "readers",
+    ]);
+    // Trouble with one file does not hold up the other.
+    fs::remove_file(sandbox.path("readers")).unwrap();
     let admitted = |token| with_token(&sandbox, &server, token, &["job", "ls"]).code == Some(0);
 
     sandbox.write("tokens", "new");
@@ -98,7 +107,7 @@ fn tokens_are_renewed_without_a_restart_and_an_emptied_file_admits_nobody() {
 
     fs::remove_file(sandbox.path("tokens")).unwrap();
     wait_until("the warning", || {
-        server.log().contains("keeping the credentials in use")
+        server.log().contains("cannot read tokens")
     });
     assert!(admitted("new") && !admitted(""));
 

@@ -152,6 +152,14 @@ fn job_keeps_its_password_in_a_private_file_until_it_ends() {
     let ftp = FtpServer::vsftpd();
     let server = sandbox.serve(["fetch"]);
     let (_command, id) = endless_fetch(&sandbox, &ftp, &["--server", &server.address]);
+    assert_eq!(
+        fs::metadata(sandbox.path("data"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o700
+    );
     let file = sandbox.path(format!("data/jobs/fetch/{id}/password"));
     assert_eq!(
         fs::metadata(&file).unwrap().permissions().mode() & 0o777,

@@ -287,27 +287,40 @@ fn jobs_past_the_limit_are_refused_until_one_ends() {
 }
 
 #[test]
-fn old_jobs_expire_but_not_one_that_waits_for_its_server() {
+fn jobs_expire_by_their_makers_retention_but_not_one_that_waits_for_its_server() {
     let (sandbox, ftp) = (Sandbox::new(), FtpServer::vsftpd());
-    sandbox.haulyard(["fetch", &ftp.url(), "once"]).run().ok();
-    let mut server = sandbox.serve(["fetch"]);
+    sandbox.haulyard(["fetch", &ftp.url(), "kept"]).run().ok();
+    let mut server = sandbox.serve(["fetch", "--job-retention", "0s"]);
+    sandbox
+        .haulyard(["fetch", &ftp.url(), "brief", "--server", &server.address])
+        .run()
+        .ok();
     let (_command, id) = endless_fetch(&sandbox, &ftp, &["--server", &server.address]);
     server.stop();
-    let count = || {
-        sandbox
-            .haulyard(["job", "ls", "--json"])
-            .run()
-            .ok()
-            .json()
-            .len()
-    };
-    assert_eq!(count(), 2);
 
     sandbox
         .haulyard(["job", "ls", "--job-retention", "0s"])
         .run()
         .ok();
-    assert_eq!((count(), state(&sandbox, &id).as_str()), (1, "INTERRUPTED"));
+    let left = sandbox.haulyard(["job", "ls"]).run().ok();
+    assert!(
+        left.text().contains("kept") && !left.text().contains("brief"),
+        "{}",
+        left.text()
+    );
+    assert_eq!(state(&sandbox, &id), "INTERRUPTED");
+}
+
+#[test]
+fn server_that_started_first_hands_its_jobs_to_the_next() {
+    let (sandbox, ftp) = (Sandbox::new(), FtpServer::vsftpd());
+    let mut old = sandbox.serve(["fetch"]);
+    let (_command, _) = endless_fetch(&sandbox, &ftp, &["--server", &old.address]);
+    let new = sandbox.serve(["fetch"]);
+    old.stop();
+    wait_until("the takeover", || {
+        new.metric(&["fetch_jobs_running"]) == 1.0
+    });
 }
 
 #[test]

@@ -79,6 +79,37 @@ async fn requests_past_the_memory_limit_are_refused_within_the_stated_bound() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn call_counts_its_largest_message_at_its_real_size() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve(["chunkstore", "--max-message-memory", "4MiB"]);
+    let mut client = server
+        .connection()
+        .chunkstore()
+        .send_compressed(tonic::codec::CompressionEncoding::Zstd);
+    let held = stream::iter([header("a"), data(15 << 20), data(4)]).chain(stream::pending());
+    let mut first = client.clone();
+    let _first =
+        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(
+            async move { first.write(held).await },
+        ));
+    wait_until("the data", || {
+        server.metric(&["chunkstore_written_bytes"]) >= f64::from(14 << 20)
+    });
+
+    let second = client
+        .write(stream::iter([header("b"), data(15 << 20), finish()]))
+        .await;
+    assert_eq!(Fault::from(second.unwrap_err()).reason, Reason::Overloaded);
+    let too_large = client
+        .write(stream::iter([header("b"), data(64 << 20), finish()]))
+        .await;
+    assert_eq!(
+        Fault::from(too_large.unwrap_err()).reason,
+        Reason::LimitExceeded
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn replies_that_nobody_reads_are_refused_past_the_memory_limit() {
     let sandbox = Sandbox::new();
     let server = sandbox.serve(["chunkstore", "--max-message-memory", "16MiB"]);

@@ -98,7 +98,8 @@ fn every_streaming_call_works(start: Start) {
     ftp.put("a", "one");
     let redis = redis_with_keys(&sandbox, 50_000);
     let server = sandbox.serve([""; 0]);
-    let proxy = start(&sandbox, [&server, &server]);
+    let second = sandbox.serve(["iplocate"]);
+    let proxy = start(&sandbox, [&server, &second]);
     let run = |args: &[&str]| {
         sandbox
             .haulyard(args)

@@ -136,12 +136,28 @@ fn marked_secret_is_in_no_log_error_metric_reply_or_record() {
         Some(false),
     );
 
+    expect(
+        &mut sandbox.haulyard([
+            "job",
+            "ls",
+            "--server",
+            &format!("http://me:{MARK}@127.0.0.1:1"),
+        ]),
+        Some(false),
+    );
+    expect(
+        &mut sandbox.haulyard(["sweep", "--keys", "keys", "surplus", &redis_url(redis.port)]),
+        Some(false),
+    );
+
     wait_until("the feed's file", || {
         sandbox.path("data/files/good/a").exists()
     });
     for broken in [
         format!("{feeds}password = {MARK}"),
         format!("{feeds}pasword = '{MARK}'"),
+        format!("{feeds}password = ['{MARK}']"),
+        format!("otlp-endpoint = 'http://me:{MARK}@a:1'"),
         feed("bad", format!("ftp://me:{MARK}/x@a")),
     ] {
         sandbox.write(&settings, broken);
@@ -160,14 +176,5 @@ fn marked_secret_is_in_no_log_error_metric_reply_or_record() {
         .args(["-rlF", "--exclude=settings.toml", MARK])
         .arg(sandbox.path(""))
         .run();
-    let unfinished_feed =
-        |path: &&str| path.contains("/jobs/fetch/feed-") && path.ends_with("/password");
-    assert_eq!(
-        holders
-            .text()
-            .lines()
-            .filter(|path| !unfinished_feed(path))
-            .collect::<Vec<_>>(),
-        [""; 0]
-    );
+    assert_eq!(holders.text(), "");
 }

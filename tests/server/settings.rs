@@ -104,6 +104,11 @@ fn unknown_misplaced_or_malformed_setting_is_refused_by_name() {
         .env("HAULYARD_MAX_CALS", "3")
         .run()
         .fails(2, "HAULYARD_MAX_CALS");
+    sandbox
+        .haulyard(["chunk", "put", "a"])
+        .env("HAULYARD_SERVR", "a:1")
+        .run()
+        .fails(2, "HAULYARD_SERVR");
 }
 
 #[test]
