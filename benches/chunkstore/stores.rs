@@ -192,7 +192,14 @@ pub enum Client {
 
 impl Client {
     pub async fn put(&mut self, key: &str, data: Bytes) {
-        assert!(self.try_put(key, data).await, "the put of {key} failed");
+        // SeaweedFS fails a few when its filer reconnects to its master.
+        let tries = if let Self::Http(_) = self { 10 } else { 1 };
+        for _ in 0..tries {
+            if self.try_put(key, data.clone()).await {
+                return;
+            }
+        }
+        panic!("the put of {key} failed");
     }
 
     async fn try_put(&mut self, key: &str, data: Bytes) -> bool {

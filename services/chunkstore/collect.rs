@@ -16,12 +16,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     backend::{Part, Scope},
     key::ObjectKey,
-    manifest::{Id, Manifest, Pending},
-    store::{LARGEST_PAGE, Store, now},
+    manifest::{Id, Manifest, Pending, Retired},
+    store::{LARGEST_PAGE, Retention, Store, now},
 };
 use crate::base::Fault;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const KEYS_AT_ONCE: usize = 16;
 
 /// The parts that this process is using, and the keys that the collector should look at.
@@ -87,13 +86,35 @@ impl Drop for Pin {
     }
 }
 
+impl Retention {
+    /// Sweeping a shared store means reading it from afar, which may even be billed.
+    fn between_sweeps(&self) -> Duration {
+        let (shortest, longest_pause) = match self.retire_after {
+            Some(grace) => (grace.min(self.upload_expiry), Duration::from_mins(15)),
+            None => (self.upload_expiry, Duration::from_mins(1)),
+        };
+        (shortest / 4).clamp(Duration::from_secs(1), longest_pause)
+    }
+
+    fn has_lapsed(&self, pending: &Pending) -> bool {
+        // Nobody can resume an upload without an id, and no other server can be running it.
+        let orphan = pending.upload_id.is_empty() && self.retire_after.is_none();
+        orphan || age(pending.touched) >= self.upload_expiry
+    }
+
+    fn is_due(&self, retired: &Retired) -> bool {
+        age(retired.since) >= self.retire_after.unwrap_or_default()
+    }
+}
+
+fn age(since: u64) -> Duration {
+    Duration::from_micros(now().saturating_sub(since))
+}
+
 impl Store {
     /// Collects until `stop`, and then once more, so that a short-lived process tidies up too.
     pub async fn collect_until(&self, stop: CancellationToken) {
-        let waits = [self.retention.upload_expiry].into_iter();
-        let pause = waits.chain(self.retention.retire_after).min();
-        let pause = pause.unwrap_or(LONGEST_PAUSE);
-        let mut sweeps = tokio::time::interval(pause.clamp(Duration::from_secs(1), LONGEST_PAUSE));
+        let mut sweeps = tokio::time::interval(self.retention.between_sweeps());
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         sweeps.tick().await;
         let mut sweep = true;
@@ -121,11 +142,16 @@ impl Store {
         loop {
             let scan = self.backend.scan(Scope::Unsettled, after, LARGEST_PAGE);
             let page = scan.await?;
-            let unsettled = page.manifests.into_iter().filter_map(|(key, stored)| {
+            let keys = page.manifests.into_iter().filter_map(|(key, stored)| {
                 let manifest = Manifest::from_stored(&key, &stored).ok()?;
-                manifest.is_unsettled().then_some(key)
+                let lapsed = manifest
+                    .pending
+                    .iter()
+                    .any(|p| self.retention.has_lapsed(p));
+                let due = manifest.retired.iter().any(|r| self.retention.is_due(r));
+                (lapsed || due).then_some(key)
             });
-            self.collect_each(unsettled.collect()).await;
+            self.collect_each(keys.collect()).await;
             after = page.next;
             if after.is_none() {
                 return Ok(());
@@ -144,22 +170,15 @@ impl Store {
     }
 
     async fn collect(&self, key: &ObjectKey) -> Result<(), Fault> {
-        let age = |since| Duration::from_micros(now().saturating_sub(since));
-        let grace = self.retention.retire_after;
         let is_dead = |pending: &Pending| {
-            // Nobody can resume an upload without an id, and no other server can be running it.
-            let orphan = pending.upload_id.is_empty() && grace.is_none();
-            (orphan || age(pending.touched) >= self.retention.upload_expiry)
-                && self.ledger.is_free(pending.attempt)
+            self.retention.has_lapsed(pending) && self.ledger.is_free(pending.attempt)
         };
         let expire = |manifest: &mut Manifest| {
             manifest.drop_uploads(now(), is_dead);
             Ok(manifest.retired.clone())
         };
         let mut freed = self.change(key, Bytes::new(), expire).await?;
-        freed.retain(|retired| {
-            age(retired.since) >= grace.unwrap_or_default() && self.ledger.is_free(retired.part)
-        });
+        freed.retain(|retired| self.retention.is_due(retired) && self.ledger.is_free(retired.part));
         for retired in &freed {
             let part = Part {
                 key: key.clone(),

@@ -133,13 +133,11 @@ fn mistakes_get_one_sentence_and_the_right_status() {
         ("stat none", 1, "does not exist"),
         ("rm none", 1, "does not exist"),
         ("ls --store .", 2, "is not a store"),
-        ("ls --store hbase://127.0.0.1:1", 1, "no hbase:// back end"),
         (
-            "ls --store s3://name:hunter2@bucket",
-            1,
-            "no s3:// back end",
+            "ls --store gopher://name:hunter2@127.0.0.1:1",
+            2,
+            "unknown URL scheme",
         ),
-        ("ls --store gopher://127.0.0.1:1", 2, "unknown URL scheme"),
         (
             &format!("put k --server 127.0.0.1:{}", free_port()),
             1,
