@@ -23,7 +23,7 @@ use crate::{
 
 const KEYS: usize = 2_000_000;
 const HASHES: usize = 500_000;
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 const TSV: &str = "--format tsv";
 
 /// A list of keys in `keys`, of which `found` exist. Each run writes `out`.
@@ -127,7 +127,7 @@ pub fn run(report: &mut Report) {
             ("redis-py `mget_nonatomic`", "cluster_stock", 3.0),
             ("redis-py by slot", "cluster_by_slot", 2.0),
         ] {
-            let peer = bench.time(3, bench.peer(method, &cluster.nodes[0]));
+            let peer = bench.time(RUNS, bench.peer(method, &cluster.nodes[0]));
             report.add(faster(
                 "Three-node cluster",
                 ours,
@@ -144,7 +144,7 @@ pub fn run(report: &mut Report) {
         ));
     }
     let rows = [
-        "node", "script", "server", "resets", "delay", "gentle", "absent", "small",
+        "node", "script", "server", "resets", "delay", "gentle", "absent", "small", "reloaded",
     ];
     let wanted: Vec<_> = rows.into_iter().filter(|row| report.wants(row)).collect();
     if !wanted.is_empty() {
@@ -195,7 +195,7 @@ fn one_node(row: &str, bench: &Bench, redis: &Redis, calm: f64) -> Vec<Row> {
                 faster(
                     "One node",
                     calm,
-                    ("redis-py MGET", bench.time(3, bench.peer("mget", redis))),
+                    ("redis-py MGET", bench.time(RUNS, bench.peer("mget", redis))),
                     None,
                 ),
             ]
@@ -280,7 +280,7 @@ fn one_node(row: &str, bench: &Bench, redis: &Redis, calm: f64) -> Vec<Row> {
         }
         "absent" => {
             let bench = Bench::new(Values::Strings, KEYS / 2, KEYS / 2);
-            let ours = bench.time(3, bench.sweep(&url, TSV));
+            let ours = bench.time(RUNS, bench.sweep(&url, TSV));
             assert_eq!(
                 fs::read_to_string(bench.sandbox.path("out.missing"))
                     .unwrap()
@@ -288,12 +288,23 @@ fn one_node(row: &str, bench: &Bench, redis: &Redis, calm: f64) -> Vec<Row> {
                     .count(),
                 KEYS / 2
             );
-            let peer = bench.time(3, bench.peer("mget", redis));
+            let peer = bench.time(RUNS, bench.peer("mget", redis));
             vec![within(
                 "Half absent, and confirmed",
                 ours,
                 ("redis-py MGET, unconfirmed,", peer),
                 None,
+            )]
+        }
+        // Loading from disk scatters the keys in memory, so that asking in their order gains nothing.
+        "reloaded" => {
+            redis.run("DEBUG RELOAD");
+            let ours = bench.time(RUNS, bench.sweep(&url, TSV));
+            vec![within(
+                "One node, reloaded from disk",
+                ours,
+                ("redis-benchmark MGET", limit(redis)),
+                Some(1.15),
             )]
         }
         _ => {
@@ -324,7 +335,7 @@ fn limit(redis: &Redis) -> f64 {
         command
             .args(options.split(' '))
             .args(vec!["key:__rand_int__"; batch]);
-        median((0..3).map(|_| seconds(&mut command)).collect())
+        seconds(&mut command).min(seconds(&mut command))
     };
     [(250, 4), (1000, 4)]
         .map(time)

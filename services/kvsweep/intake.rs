@@ -2,7 +2,7 @@
 
 use super::{
     settings,
-    source::address::parse_url,
+    source::address::{parse_url, with_netrc},
     store::spool::{LONGEST_KEY, Spool},
     work::Sweeps,
 };
@@ -22,6 +22,9 @@ pub struct Intake {
 impl Intake {
     pub async fn begin(jobs: &Jobs<Sweeps>, request: CreateJobRequest) -> Result<Self, Fault> {
         let remote = parse_url(&request.url)?.or_password(Secret::new(request.password));
+        // The job reads netrc for itself, so that the server's own password is never stored with it.
+        let checked = remote.clone();
+        blocking(|| with_netrc(checked)).await?;
         let pattern = text::from_fields("pattern", request.pattern, request.pattern_raw)?;
         if pattern.len() > LONGEST_KEY {
             return Err(Fault::bad_request(

@@ -99,6 +99,12 @@ fn password_comes_from_the_url_the_environment_or_netrc_and_shows_nowhere() {
     run(&url.replace("//", "//:right-MARK@"), "", 0, "");
     run(&format!("{url}?password=right-MARK"), "wrong", 0, "");
     run(&url, "right-MARK", 0, "");
+    run(
+        &url.replace("//", "//right-MARK@"),
+        "",
+        2,
+        "redis://:PASSWORD@host",
+    );
     let id = job_id(&run(
         &url,
         "wrong-MARK",

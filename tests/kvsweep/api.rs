@@ -96,6 +96,14 @@ fn sweep_can_be_typed_into_grpcurl() {
             .stderr
             .contains("Unavailable")
     );
+    let password_alone = json!({"url": redis.url().replace("//", "//MARK@"), "keys": ["a"]});
+    assert!(
+        server
+            .grpcurl(SWEEP, &password_alone.to_string())
+            .stderr
+            .contains("InvalidArgument")
+    );
+    assert!(!server.log().contains("MARK"));
     let both = json!({"url": redis.url(), "keys": ["a"], "pattern": "*"});
     assert!(
         server

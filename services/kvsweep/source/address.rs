@@ -86,13 +86,19 @@ pub fn parse_url(text: &str) -> Result<Remote, Fault> {
 }
 
 /// Takes a missing password from netrc, but only for a user that the URL names: an entry is for whatever
-/// runs on its host, which need not be this Redis.
+/// runs on its host, which need not be this Redis. A user who is left without a password is refused.
 pub fn with_netrc(remote: Remote) -> Result<Remote, Fault> {
-    if remote.user().is_some() {
-        remote.or_netrc()
+    let remote = if remote.user().is_some() {
+        remote.or_netrc()?
     } else {
-        Ok(remote)
+        remote
+    };
+    // redis-cli reads `redis://WORD@host` as a password, so that word must not be stored or shown.
+    if remote.user().is_some() && remote.password.is_none() {
+        let message = "the URL names a user, and no password is given; put it in HAULYARD_PASSWORD (any will do for a nopass user), or write redis://:PASSWORD@host for a password alone";
+        return Err(Fault::new(Reason::BadUrl, message));
     }
+    Ok(remote)
 }
 
 impl Address {

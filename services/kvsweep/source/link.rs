@@ -200,6 +200,11 @@ impl Link {
         Ok(())
     }
 
+    /// How many bytes of commands wait to be sent.
+    pub fn queued(&self) -> usize {
+        self.outbox.len() - self.sent
+    }
+
     /// How many bytes of replies have been taken.
     pub fn received(&self) -> usize {
         self.dropped + self.consumed

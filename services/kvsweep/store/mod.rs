@@ -10,6 +10,7 @@ pub mod checkpoint;
 pub mod distinct;
 pub mod frames;
 pub mod ledger;
+mod order;
 pub mod queue;
 pub mod record;
 pub mod spool;

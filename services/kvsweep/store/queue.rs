@@ -1,20 +1,28 @@
 //! Open keys on disk, each with what to ask next and how sure we are that it is absent.
 
-use std::{path::Path, rc::Rc};
+use std::{
+    path::Path,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
 
 use redis_protocol::redis_keyslot;
 
 use super::{
     checkpoint::Place,
     frames::{Frames, START},
+    order,
     record::{Kind, put_item, take, take_item},
 };
-use crate::{base::Fault, kvsweep::absence::Certainty};
+use crate::{
+    base::{Fault, IoContext},
+    kvsweep::absence::Certainty,
+};
 
 pub const SLOTS: usize = 16384;
-/// How many bytes of keys are put in slot order at a time. An MGET holds keys of one slot, so a
-/// longer run means fewer commands. Changing it changes what a stored [`Place`] means.
-const RUN: usize = 16 << 20;
+/// How many bytes of keys are put in order at a time. Changing this, or the order, changes what a
+/// stored [`Place`] means, and so needs a new version of the checkpoint.
+const RUN: usize = if cfg!(test) { 300 } else { 16 << 20 };
 const REDIRECTED: u8 = 128;
 
 /// What to ask about a key.
@@ -82,12 +90,12 @@ pub fn keys(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Keys that were read from disk together.
 #[derive(Clone, Default)]
-pub struct Run(Rc<Vec<u8>>);
+pub struct Run(Arc<Vec<u8>>);
 
 /// A key in a [`Run`].
 #[derive(Clone, Copy, Default)]
 pub struct Entry {
-    offset: u32,
+    pub(super) offset: u32,
     /// Known if the queue is read by slot.
     pub slot: Option<u16>,
 }
@@ -108,92 +116,135 @@ pub struct Taken<'a> {
 
 /// Reads a pile in an order that depends on nothing but the file, so that a [`Place`] can be resumed.
 pub struct Queue {
+    pile: Arc<Pile>,
+    current: Loaded,
+    /// The run after the current one, which is put in order while Redis is kept busy.
+    next: Option<JoinHandle<Result<Loaded, Fault>>>,
+    place: Place,
+}
+
+struct Pile {
     frames: Frames,
     end: u64,
+    by_slot: bool,
+}
+
+#[derive(Default)]
+struct Loaded {
     run: Run,
-    order: Vec<Entry>,
-    place: Place,
-    next_run: u64,
+    entries: Vec<Entry>,
+    /// Where in the file the run ends.
+    end: u64,
 }
 
 impl Queue {
     pub fn open(path: &Path, end: u64, place: Place) -> Result<Self, Fault> {
-        let frames = Frames::open(path)?;
-        let mut queue = Self {
-            frames,
+        let pile = Pile {
+            frames: Frames::open(path)?,
             end,
-            run: Run::default(),
-            order: Vec::new(),
-            place,
-            next_run: 0,
+            by_slot: place.by_slot,
         };
-        queue.load(place.run.max(START))?;
-        queue.place.taken = place.taken;
+        let place = Place {
+            run: place.run.max(START),
+            ..place
+        };
+        let mut queue = Self {
+            current: pile.load(place.run)?,
+            pile: Arc::new(pile),
+            next: None,
+            place,
+        };
+        queue.read_ahead()?;
         Ok(queue)
     }
 
     /// Up to `most` keys. `None` at the end.
     pub fn take(&mut self, most: usize) -> Result<Option<Taken<'_>>, Fault> {
-        if self.place.taken as usize >= self.order.len() {
-            if self.next_run >= self.end {
+        if self.place.taken as usize >= self.current.entries.len() {
+            let Some(next) = self.next.take() else {
                 return Ok(None);
-            }
-            self.load(self.next_run)?;
+            };
+            (self.place.run, self.place.taken) = (self.current.end, 0);
+            self.current = next
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            self.read_ahead()?;
         }
-        let rest = &self.order[self.place.taken as usize..];
+        let rest = &self.current.entries[self.place.taken as usize..];
         let entries = &rest[..most.min(rest.len())];
         self.place.taken += entries.len() as u32;
         Ok(Some(Taken {
-            run: self.run.clone(),
+            run: self.current.run.clone(),
             entries,
             end: self.place,
         }))
     }
 
-    fn load(&mut self, start: u64) -> Result<(), Fault> {
-        let wanted = if self.place.by_slot { RUN } else { 1 };
-        let mut bytes = Vec::with_capacity((wanted + wanted / 32).min((self.end - start) as usize));
-        self.next_run = start;
-        while bytes.len() < wanted && self.next_run < self.end {
-            self.next_run = self.frames.read(self.next_run, self.end, &mut bytes)?;
+    fn read_ahead(&mut self) -> Result<(), Fault> {
+        let (pile, start) = (self.pile.clone(), self.current.end);
+        if start < pile.end {
+            self.next = Some(
+                thread::Builder::new()
+                    .spawn(move || pile.load(start))
+                    .doing(|| "start a thread")?,
+            );
         }
-        self.order.clear();
-        let (mut rest, mut offset) = (&bytes[..], 0);
-        while let Some((key, _)) = read(&mut rest) {
-            let slot = self.place.by_slot.then(|| redis_keyslot(key));
-            self.order.push(Entry { offset, slot });
-            offset = (bytes.len() - rest.len()) as u32;
-        }
-        if self.place.by_slot {
-            self.order = by_slot(&self.order);
-        }
-        self.run = Run(Rc::new(bytes));
-        self.place = Place {
-            run: start,
-            taken: 0,
-            ..self.place
-        };
         Ok(())
     }
 }
 
-/// A counting sort. Slots come in bit-reversed order, so that any stretch of keys is spread evenly
-/// over the nodes, which own ranges.
-fn by_slot(entries: &[Entry]) -> Vec<Entry> {
-    let rank = |entry: &Entry| usize::from(entry.slot.unwrap_or(0).reverse_bits() >> 2);
-    let mut starts = vec![0u32; SLOTS];
-    entries.iter().for_each(|entry| starts[rank(entry)] += 1);
-    let mut total = 0;
-    for start in &mut starts {
-        total += std::mem::replace(start, total);
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let _ = self.next.take().map(JoinHandle::join);
     }
-    let mut sorted = vec![Entry::default(); entries.len()];
+}
+
+impl Pile {
+    fn load(&self, start: u64) -> Result<Loaded, Fault> {
+        // Redis is idle until the first run is ready.
+        let size = if start == START { RUN / 8 } else { RUN };
+        let mut bytes = Vec::with_capacity((size + size / 8).min((self.end - start) as usize));
+        let mut end = start;
+        while bytes.len() < size && end < self.end {
+            end = self.frames.read(end, self.end, &mut bytes)?;
+        }
+        let mut entries = Vec::with_capacity(keys(&bytes).count());
+        let (mut rest, mut offset) = (&bytes[..], 0);
+        while let Some((key, _)) = read(&mut rest) {
+            entries.push(Entry {
+                offset,
+                slot: self.by_slot.then(|| redis_keyslot(key)),
+            });
+            offset = (bytes.len() - rest.len()) as u32;
+        }
+        let sorted = match self.by_slot {
+            true => Some(order::by_slot(&entries)),
+            false => order::by_number(&entries, keys(&bytes)),
+        };
+        if let Some(sorted) = sorted {
+            entries = sorted;
+            bytes = gather(&bytes, &mut entries);
+        }
+        Ok(Loaded {
+            run: Run(Arc::new(bytes)),
+            entries,
+            end,
+        })
+    }
+}
+
+/// Copies the keys in the order of `entries`. Their cache misses overlap here, as they would not between
+/// one reply and the next command.
+fn gather(bytes: &[u8], entries: &mut [Entry]) -> Vec<u8> {
+    let mut gathered = Vec::with_capacity(bytes.len());
     for entry in entries {
-        let start = &mut starts[rank(entry)];
-        sorted[*start as usize] = *entry;
-        *start += 1;
+        let from = &bytes[entry.offset as usize..];
+        let mut rest = from;
+        read(&mut rest);
+        entry.offset = gathered.len() as u32;
+        gathered.extend_from_slice(&from[..from.len() - rest.len()]);
     }
-    sorted
+    gathered
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod pass;
 mod reply;
 mod request;
 mod scan;
+mod settle;
 mod verdict;
 
 use std::{
@@ -14,7 +15,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use redis::cmd;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -119,6 +119,9 @@ impl Sweep {
             if !fault.is_transient() || !patient {
                 return Err(fault);
             }
+            if attempt == Attempt::Resumed && tries == FIRST_TRIES {
+                tracing::warn!("waiting for Redis: {fault}");
+            }
             self.note(&fault.message);
             self.report();
             backoff.wait().await;
@@ -163,6 +166,10 @@ impl Sweep {
                 if round.errors > 0 {
                     self.save().await?;
                     backoff.wait().await;
+                } else if round.controls == 0 && round.number > self.ledger.state.earlier_rounds + 1
+                {
+                    // Without controls, only time tells a blank moment from absence.
+                    tokio::time::sleep(FIRST_WAIT).await;
                 }
                 self.prepare_round().await;
             }
@@ -192,9 +199,7 @@ impl Sweep {
                     .await
                 && let Some((_, keys)) = scan::page(reply)
             {
-                keys.into_iter()
-                    .map(Bytes::from)
-                    .for_each(|key| self.source.offer_control(&key));
+                keys.iter().for_each(|key| self.source.offer_control(key));
             }
         }
     }

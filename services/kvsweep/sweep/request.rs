@@ -40,6 +40,8 @@ pub struct Part {
     pub keys: Vec<Key>,
     pub controls: Vec<Bytes>,
     pub asks: Vec<Ask>,
+    /// The length of its commands.
+    pub bytes: usize,
 }
 
 impl Step {
@@ -74,7 +76,7 @@ impl Part {
     /// Queues the commands on `link`. Controls go before, among and after the doubted keys, and a check
     /// of the node goes at either end, so that no change in its state slips between them.
     pub fn write(&mut self, link: &mut Link, run: &Run, check: Option<Check>, ttl: bool) {
-        let doubted = self.doubted();
+        let (doubted, queued) = (self.doubted(), link.queued());
         let check = check.filter(|_| doubted > 0);
         let put_check = |link: &mut Link, asks: &mut Vec<Ask>| {
             if let Some(check) = check {
@@ -128,6 +130,7 @@ impl Part {
             }
         }
         put_check(link, &mut self.asks);
+        self.bytes = link.queued() - queued;
     }
 }
 
