@@ -29,6 +29,7 @@ use crate::{
 #[command(
     subcommand_negates_reqs = true,
     disable_help_subcommand = true,
+    override_usage = "haulyard fetch [OPTIONS] <URL> <DEST>\n       haulyard fetch journal [OPTIONS] [JOB]",
     after_help = "Example:\n  haulyard fetch ftp://me@host/outbox ./inbox --delete"
 )]
 pub struct Args {
@@ -60,10 +61,10 @@ pub struct Args {
     fresh: bool,
 
     #[command(flatten)]
-    store: Store,
+    config: Config,
 
     #[command(flatten)]
-    config: Config,
+    store: Store,
 }
 
 /// Where a chunks:// destination is, for a command that hosts Fetch itself.

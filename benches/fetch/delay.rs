@@ -65,6 +65,7 @@ impl DelayLine {
                 .is_empty()
         });
         let place = Place {
+            ca_file: None,
             host: ADDRESSES[1],
             port: ftp.port,
             namespace: Some(namespaces[0].clone()),

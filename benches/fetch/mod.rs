@@ -1,12 +1,14 @@
 //! Fetch beside lftp and rclone, against vsftpd. We sync and recheck every file; they do neither.
 //!
-//! Rows: `distant-100`, `distant-8`, `loopback`, `listing`, `large`. Only when named: `feeds`, `soak`.
+//! Rows: `distant-100`, `distant-8`, `loopback`, `listing`, `large`. Only when named:
+//! `servers`, `modes`, `feeds`, `soak`.
 //! Each figure is the median of `ROUNDS` runs, by default 3.
 
 mod delay;
 mod listing;
 mod soak;
 mod tools;
+mod ways;
 
 use std::{
     fs::{self, File},
@@ -45,6 +47,12 @@ pub fn run(report: &mut Report) {
     }
     if report.wants("large") {
         report.add(large());
+    }
+    if report.wants_extra("servers") {
+        ways::servers(report);
+    }
+    if report.wants_extra("modes") {
+        ways::modes(report);
     }
     if report.wants_extra("feeds") {
         report.add(feeds());

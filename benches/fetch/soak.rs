@@ -105,9 +105,7 @@ pub fn run(report: &mut Report) {
             result: "every file once".into(),
             target: Some((
                 "flat".into(),
-                late[0] <= early[0] * 11 / 10
-                    && late[1] <= early[1] + 16
-                    && late[2] <= early[2] * 2,
+                late[0] <= early[0] * 11 / 10 && late[1] <= early[1] + 16 && late[2] == early[2],
             )),
         });
     }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{RunExt, Sandbox, tool};
+use crate::support::{RunExt, Sandbox, ftp::PASSWORD, tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -17,6 +17,8 @@ pub enum Tool {
 
 /// Where the server is, and the network namespace that reaches it.
 pub struct Place {
+    /// The authority to trust, with explicit TLS.
+    pub ca_file: Option<String>,
     pub host: &'static str,
     pub port: u16,
     pub namespace: Option<String>,
@@ -25,14 +27,15 @@ pub struct Place {
 impl Place {
     pub fn loopback(port: u16) -> Self {
         Self {
+            ca_file: None,
             host: "127.0.0.1",
             port,
             namespace: None,
         }
     }
 
-    fn url(&self) -> String {
-        format!("ftp://ftp:any@{}:{}", self.host, self.port)
+    pub fn url(&self) -> String {
+        format!("ftp://ftp:{PASSWORD}@{}:{}", self.host, self.port)
     }
 
     fn reach(&self, command: Command) -> Command {
@@ -55,16 +58,28 @@ impl Tool {
     pub fn moving(self, home: &Sandbox, place: &Place, connections: u32) -> Command {
         let count = connections.to_string();
         place.reach(match self {
-            Self::Haulyard => home.haulyard([
-                "fetch",
-                &place.url(),
-                "out",
-                "--delete",
-                "--settle",
-                "0",
-                "--connections",
-                &count,
-            ]),
+            Self::Haulyard => {
+                let url = place.url().replace(
+                    "ftp://",
+                    if place.ca_file.is_some() {
+                        "ftpes://"
+                    } else {
+                        "ftp://"
+                    },
+                );
+                let mut command = home.haulyard([
+                    "fetch",
+                    &url,
+                    "out",
+                    "--delete",
+                    "--settle",
+                    "0",
+                    "--connections",
+                    &count,
+                ]);
+                command.args(place.ca_file.iter().flat_map(|file| ["--ca-file", file]));
+                command
+            }
             Self::Lftp => lftp(
                 home,
                 place,
@@ -119,12 +134,18 @@ fn lftp(home: &Sandbox, place: &Place, work: &str) -> Command {
     } else {
         "no"
     };
+    let tls = place
+        .ca_file
+        .as_ref()
+        .map_or("set ftp:ssl-allow no".into(), |file| {
+            format!("set ftp:ssl-force yes; set ssl:ca-file {file}")
+        });
     let mut command = tool("lftp");
     command.args([
         "--norc",
         "-c",
         &format!(
-            "{settings}; set ftp:use-size {size}; open {}; {work}",
+            "{settings}; {tls}; set ftp:use-size {size}; open {}; {work}",
             place.url()
         ),
     ]);
@@ -135,7 +156,7 @@ fn lftp(home: &Sandbox, place: &Place, work: &str) -> Command {
 }
 
 fn rclone(home: &Sandbox, place: &Place, work: &[&str]) -> Command {
-    let password = tool("rclone").args(["obscure", "any"]).run().ok();
+    let password = tool("rclone").args(["obscure", PASSWORD]).run().ok();
     let mut command = tool("rclone");
     command.args(work).args([
         "--config",

@@ -157,30 +157,29 @@ impl Fetcher {
             move || Host::new(plan, password, dialer)
         });
         let host = Arc::new(host.await?);
-        let (mut session, source, archive) = explore(&host, plan).await?;
+        let mut destination = None;
+        let (began, mut breaks) = (Instant::now(), 0..3);
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(3));
+        // A host that cannot be reached, or refuses the login, fails at once. One that is busy is
+        // waited for, and one that breaks off gets a few more tries.
+        let (session, source, archive) = loop {
+            match self.explore(&host, plan, &mut destination).await {
+                Err(Error::Crowded(_)) if began.elapsed() < 2 * plan.timeout => {}
+                Err(Error::Lost(_))
+                    if began.elapsed() < plan.timeout && breaks.next().is_some() => {}
+                other => break other?,
+            }
+            backoff.wait().await;
+        };
 
-        let (destination, ledger) = if plan.options.dry_run {
-            let (plan, context) = (plan.clone(), self.context.clone());
-            (
-                None,
+        let ledger = match &destination {
+            Some(destination) => destination.ledger.clone(),
+            None => {
+                let (plan, context) = (plan.clone(), self.context.clone());
                 blocking(move || Destination::peek_ledger(&plan, &context))
                     .await?
-                    .map(Arc::new),
-            )
-        } else {
-            let destination = Destination::open(plan.clone(), &self.context, &self.chunks).await?;
-            // Each file would be found to be there already, and its only copy removed.
-            if plan.removes()
-                && session
-                    .has_file(&Destination::telltale(plan, &self.context))
-                    .await?
-            {
-                return Err(Fault::bad_request(
-                    "the destination is the very directory that the FTP server is serving; choose another",
-                ));
+                    .map(Arc::new)
             }
-            let ledger = destination.ledger.clone();
-            (Some(Arc::new(destination)), ledger)
         };
         if let Some(ledger) = ledger.clone().filter(|_| plan.options.fresh) {
             // Once for the job, so that it does not start over each time that it is resumed.
@@ -208,32 +207,34 @@ impl Fetcher {
             stop: &run.stop,
         })
     }
-}
 
-/// A host that cannot be reached, or refuses the login, fails at once. One that is busy is waited
-/// for, and one that breaks off gets a few more tries.
-async fn explore(
-    host: &Arc<Host>,
-    plan: &Plan,
-) -> Result<(Session, Source, Option<Archive>), Fault> {
-    let (began, mut backoff) = (
-        Instant::now(),
-        Backoff::new(Duration::from_millis(50), Duration::from_secs(3)),
-    );
-    let mut breaks = 0..3;
-    loop {
-        let explored = async {
-            let (mut session, source) = host.explore().await?;
-            let archive = Archive::open(plan, &mut session, &source).await?;
-            Ok((session, source, archive))
-        };
-        match explored.await {
-            Err(Error::Crowded(_)) if began.elapsed() < 2 * plan.timeout => backoff.wait().await,
-            Err(Error::Lost(_)) if began.elapsed() < plan.timeout && breaks.next().is_some() => {
-                backoff.wait().await
-            }
-            other => return Ok(other?),
+    /// The destination is opened only once the source is found, so a mistyped URL leaves nothing behind.
+    async fn explore(
+        &self,
+        host: &Arc<Host>,
+        plan: &Arc<Plan>,
+        destination: &mut Option<Arc<Destination>>,
+    ) -> Result<(Session, Source, Option<Archive>), Error> {
+        let (mut session, source) = host.explore().await?;
+        let archive = Archive::open(plan, &mut session, &source).await?;
+        if plan.options.dry_run {
+            return Ok((session, source, archive));
         }
+        if destination.is_none() {
+            *destination = Some(Arc::new(
+                Destination::open(plan.clone(), &self.context, &self.chunks).await?,
+            ));
+        }
+        // Each file would be found to be there already, and its only copy removed.
+        if plan.removes()
+            && session
+                .has_file(&Destination::telltale(plan, &self.context))
+                .await?
+        {
+            let message = "the destination is the very directory that the FTP server is serving; choose another";
+            return Err(Fault::bad_request(message).into());
+        }
+        Ok((session, source, archive))
     }
 }
 

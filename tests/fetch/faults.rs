@@ -200,3 +200,26 @@ fn second_look_for_a_vanished_file_does_not_hide_a_truncated_listing() {
         .fetch(&ftp.url(), &[])
         .fails(1, "cuts its listing short");
 }
+
+#[test]
+fn one_break_at_any_command_costs_nothing() {
+    let run = |break_at: usize| {
+        let ftp = Scripted::start(&[("a", b"1")], move |client, _, _| {
+            match client.count("") == break_at {
+                true => client.hang_up(),
+                false => Ok(false),
+            }
+        });
+        let user = User::new();
+        user.fetch(&ftp.url(), &["--delete"]).ok();
+        assert_eq!(
+            (user.files(), ftp.names()),
+            (files(&[("a", "1")]), vec![]),
+            "at command {break_at}"
+        );
+        ftp.received("").len()
+    };
+    let commands = run(0);
+    assert!(commands > 10);
+    (1..=commands).for_each(|break_at| _ = run(break_at));
+}

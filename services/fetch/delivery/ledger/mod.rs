@@ -23,6 +23,8 @@ use crate::{
     fetch::{name::RemotePath, stamp::Stamp},
 };
 
+/// Each split is a rewrite and two syncs, which a few thousand files should not need.
+const FIRST_BUCKETS: usize = 64;
 /// How many seconds longer an entry lasts if it was missed by a pass with its own filters, and if
 /// the last pass had others.
 const GRACE: [u32; 2] = [60, 30 * 86_400];
@@ -43,8 +45,10 @@ impl Ledger {
                 era: 0,
                 last_pass: (0, 0),
             };
-            replace(&dir, header, |out| out.write_all(&[0; PAGE]))
-                .doing(|| format!("make a ledger in {}", shown.display()))?;
+            replace(&dir, header, |out| {
+                out.write_all(&vec![0; FIRST_BUCKETS * PAGE])
+            })
+            .doing(|| format!("make a ledger in {}", shown.display()))?;
         }
         Self::load(dir, shown, true).map(|ledger| Self { scope, ..ledger })
     }
@@ -216,12 +220,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let own = Some(OwnCopy { number: 3, mark: 9 });
         let ledger = open(dir.path());
-        (0..3000)
+        (0..9000)
             .map(file)
             .for_each(|(path, stamp)| ledger.record(&path, stamp, own).unwrap());
         let ledger = open(dir.path());
-        for (number, (path, stamp)) in (0..3100).map(file).enumerate() {
-            assert_eq!(ledger.is_unchanged(&path, stamp), Ok(number < 3000));
+        for (number, (path, stamp)) in (0..9100).map(file).enumerate() {
+            assert_eq!(ledger.is_unchanged(&path, stamp), Ok(number < 9000));
             assert_eq!(
                 ledger.is_unchanged(
                     &path,
@@ -252,11 +256,12 @@ mod tests {
                 scope,
                 ..open(dir.path())
             };
-            (0..300)
+            (0..4200)
                 .map(file)
                 .for_each(|(path, stamp)| ledger.record(&path, stamp, None).unwrap());
             assert_eq!(
-                dir.path().join("ledger").metadata().unwrap().len() > 2 * PAGE as u64,
+                dir.path().join("ledger").metadata().unwrap().len()
+                    > ((1 + FIRST_BUCKETS) * PAGE) as u64,
                 grows
             );
         }
