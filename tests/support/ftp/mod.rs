@@ -255,6 +255,10 @@ impl Setup<'_> {
              TransferLog none\nUseReverseDNS off\nAuthOrder mod_auth_file.c\nAuthUserFile {home}users
              RequireValidShell off\nUseFtpUsers off\nAllowOverwrite on\n"
         );
+        // Without these it tries to become root.
+        for (directive, flag) in [("User", "-un"), ("Group", "-gn")] {
+            lines += &format!("{directive} {}", tool("id").arg(flag).run().ok().text());
+        }
         if self.scheme != "ftp" {
             let implicit = if self.scheme == "ftps" {
                 "TLSOptions UseImplicitSSL"
