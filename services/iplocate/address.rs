@@ -13,7 +13,7 @@ pub enum Address {
 
 impl Address {
     /// Reads an address to look up, ignoring surrounding space and a port.
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &[u8]) -> Option<Self> {
         match dotted(text) {
             Some(address) => Some(Self::V4(address)),

@@ -93,35 +93,63 @@ impl<const N: usize> Index<N> {
     }
 }
 
-/// Takes a batch down one level at a time. Which addresses go on is unpredictable, so they are
-/// listed by arithmetic rather than by a branch.
+/// Takes a batch down one level at a time.
+///
+/// Which addresses go on is unpredictable, so a branch would be slow. So would a list of them: a
+/// processor that may not guess where a store goes, as in many virtual machines, would wait out each
+/// cache miss before starting the next. They are kept as bits instead.
 #[multiversion(targets("x86_64+popcnt+bmi1+bmi2+avx2", "x86_64+popcnt"))]
 fn descend<const N: usize>(index: &Index<N>, addresses: &[[u8; N]], ids: &mut [u32]) {
     let (root, nodes, entries) = (&*index.root, &index.nodes[..], &index.entries[..]);
     let ids = &mut ids[..addresses.len()];
-    let mut pending = [0u16; BATCH];
-    let mut count = 0;
-    for (at, (address, id)) in addresses.iter().zip(&mut *ids).enumerate() {
+    for (address, id) in addresses.iter().zip(&mut *ids) {
         *id = root[usize::from(u16::from_le_bytes([address[0], address[1]]).swap_bytes())];
-        pending[count % BATCH] = at as u16;
-        count += (*id / DEEPER) as usize;
     }
-    #[allow(clippy::needless_range_loop, reason = "it indexes each address")]
     for depth in 2..N.min(NODE_BYTES) {
-        for position in 0..std::mem::take(&mut count) {
-            let at = usize::from(pending[position % BATCH]);
-            let byte = addresses[at][depth];
-            let word = nodes[(ids[at] ^ DEEPER) as usize].0[usize::from(byte / 32)];
+        let any = each_deeper(addresses, ids, |entry, address| {
+            let byte = address[depth];
+            let word = nodes[(entry ^ DEEPER) as usize].0[usize::from(byte / 32)];
             let rank = (word.runs >> (!byte % 32)).count_ones();
-            let entry = entries[word.before.wrapping_add(rank) as usize];
-            ids[at] = entry;
-            pending[count % BATCH] = at as u16;
-            count += (entry / DEEPER) as usize;
+            entries[word.before.wrapping_add(rank) as usize]
+        });
+        if !any {
+            return;
         }
     }
-    for at in pending[..count].iter().map(|&at| usize::from(at)) {
-        ids[at] = index.search_tail(ids[at], &addresses[at]);
+    if N > NODE_BYTES {
+        each_deeper(addresses, ids, |entry, address| {
+            index.search_tail(entry, address)
+        });
     }
+}
+
+/// Replaces each entry that is not yet an answer, and says whether there was one.
+#[inline(always)]
+fn each_deeper<const N: usize>(
+    addresses: &[[u8; N]],
+    ids: &mut [u32],
+    step: impl Fn(u32, &[u8; N]) -> u32,
+) -> bool {
+    let mut pending = [0u64; BATCH / 64];
+    let (groups, rest) = ids.as_chunks::<64>();
+    let bits = |ids: &[u32]| {
+        let each = ids.iter().enumerate();
+        each.fold(0, |bits, (at, id)| bits | u64::from(id / DEEPER) << at)
+    };
+    for (pending, group) in pending.iter_mut().zip(groups) {
+        *pending = bits(group);
+    }
+    if !rest.is_empty() {
+        pending[groups.len()] = bits(rest);
+    }
+    for ((addresses, ids), mut bits) in addresses.chunks(64).zip(ids.chunks_mut(64)).zip(pending) {
+        while bits != 0 {
+            let at = bits.trailing_zeros() as usize;
+            ids[at] = step(ids[at], &addresses[at]);
+            bits &= bits - 1;
+        }
+    }
+    pending != [0; BATCH / 64]
 }
 
 struct Builder<'a, const N: usize> {

@@ -215,7 +215,7 @@ impl Table {
         for ids in ids.chunks_mut(BATCH) {
             let ipv4 = &mut ipv4[..ids.len()];
             for (at, slot) in ipv4.iter_mut().enumerate() {
-                match texts.next().and_then(Address::parse) {
+                match Address::parse(texts.next().unwrap_or_default()) {
                     Some(Address::V4(address)) => *slot = address,
                     Some(Address::V6(address)) => {
                         ipv6.push(address);

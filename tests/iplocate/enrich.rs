@@ -149,6 +149,11 @@ fn doubtful_input_is_refused_with_its_cause() {
             "",
             "line 2 is not a whole JSON object",
         ),
+        (
+            "// mine\n{\"ip\":\"1.0.1.1\"}\n",
+            "",
+            "line 1 is not a whole JSON object",
+        ),
         ("[{\"ip\":\"1.0.1.1\"}]\n", "", "jq -c"),
         ("{\"ip\":\"1.0.1.1\",\"city\":1}\n", "", "--prefix"),
         (

@@ -32,6 +32,7 @@ fn ip_csv_gives_the_same_table_however_it_is_saved() {
         IP_CSV.replace('\n', "\n\n,,,,,,,\n# a \"comment,\"here\n"),
         IP_CSV.replace('\n', ",,\n"),
         IP_CSV.trim().to_owned(),
+        IP_CSV.replace("29990", "#N/A").replace("29991", "#REF!"),
         format!("\u{feff}{IP_CSV}"),
         format!("2025 IP ranges,,,,,,,\nExported by ops\n\n{IP_CSV}"),
         format!("序号,起始IP数字,结束IP数字,省份,城市,运营商,起始IP,结束IP\n{IP_CSV}"),
@@ -56,6 +57,7 @@ fn other_layouts_give_the_same_table() {
     for (text, options) in [
         ("1.0.1.0|1.0.1.255|中国|0|福建省|福州市|电信\n", ""),
         ("1.0.1.0|1.0.1.255|中国|福建省|福州市|电信|CN\n", ""),
+        ("1.0.1.0|1.0.1.255|中国|福建省|福州市|电信|\n", ""),
         (
             &format!(
                 "{header}1.0.1.0/25,电信,福州市,福建省,中国\n{header}1.0.1.128/25,电信,福州市,福建省,中国"
@@ -82,7 +84,7 @@ fn other_layouts_give_the_same_table() {
 #[test]
 fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
     let changed = |from, to| IP_CSV.replace(from, to).into_bytes();
-    let cases: [(Vec<u8>, &str); 19] = [
+    let cases: [(Vec<u8>, &str); 20] = [
         (vec![], "cannot load the IP table t: it is empty"),
         ("\n# nothing\n".into(), "it has no rows"),
         ("start,end,city\n".into(), "it has no rows"),
@@ -91,6 +93,10 @@ fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
             "line 1 is not UTF-8 text; name the file's encoding, as in --encoding gbk",
         ),
         (utf16("start,end,city\n1,2,a\n"), "--encoding utf-16le"),
+        (
+            "1;16.777.472;16.778.239;a;b;c;1.0.1.0;1.0.3.255".into(),
+            "line 1 has \"16.777.472\"",
+        ),
         (b"PK\x03\x04".into(), "save it as CSV"),
         (gzip(IP_CSV)[..60].into(), "cannot read t"),
         (

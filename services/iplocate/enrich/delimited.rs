@@ -9,7 +9,7 @@ use super::{
 use crate::iplocate::{
     address::is_address,
     error::Unreadable,
-    text::{Dialect, Record, Text, unquote},
+    text::{Dialect, Record, Text, is_comment, unquote},
 };
 
 /// Fills `block` from the text's buffer, and returns the position that it reached.
@@ -57,7 +57,7 @@ fn unusual(
     }
     let text = |cell: &Range<usize>| unquote(&buffer[cell.clone()]);
     let narrow = cells.len() != layout.width || layout.width == 1;
-    let comment = narrow && buffer[record.span.clone()].starts_with(b"#");
+    let comment = narrow && is_comment(&buffer[record.span.clone()]);
     let address = cells.get(layout.column).map(text).unwrap_or_default();
     let blank = address.is_empty() && cells.iter().all(|cell| text(cell).is_empty());
     if record.line < layout.first_line || blank || (comment && !is_address(&address)) {

@@ -29,7 +29,11 @@ pub struct Layout {
 }
 
 /// True of a JSON array too, so that it is refused for what it is. A list may begin `[::1]:80`.
-pub fn looks_like_json(text: &[u8]) -> bool {
+pub fn looks_like_json(mut text: &[u8]) -> bool {
+    // Comments and code fences are no part of JSON, but it is as JSON that they should be refused.
+    while let [b'#' | b'/' | b'`', rest @ ..] = text.trim_ascii_start() {
+        text = &rest[memchr::memchr(b'\n', rest).unwrap_or(rest.len())..];
+    }
     match text.trim_ascii_start() {
         [b'{', rest @ ..] => matches!(rest.trim_ascii_start(), [b'"' | b'}', ..]),
         [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [b'{' | b'"', ..]),

@@ -12,7 +12,7 @@ use super::{
 use crate::iplocate::{
     Config,
     error::{Unreadable, quoted},
-    text::{Dialect, Text, unquote},
+    text::{Dialect, Text, is_comment, unquote},
 };
 
 pub fn read(bytes: &[u8], config: &Config) -> Result<Rows, Unreadable> {
@@ -79,7 +79,7 @@ impl<'a> Cells<'a> {
     }
 
     fn is_comment(self) -> bool {
-        self.raw(0).starts_with(b"#")
+        is_comment(self.raw(0))
     }
 }
 
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
                 .map(|cell| cell.replace('\u{feff}', ""))
                 .eq(names.cloned())
         });
-        is_header || filled().next().is_none() || unquote(row.raw(0)).starts_with('#')
+        is_header || filled().next().is_none() || is_comment(unquote(row.raw(0)).as_bytes())
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::iplocate::error::Unreadable;
 
-const FOUR_FIELDS: &str = "start,end,country,province,city,idc";
+pub const FOUR_FIELDS: &str = "start,end,country,province,city,idc";
 const WITH_AREA: &str = "start,end,country,-,province,city,idc";
 const WITH_CODE: &str = "start,end,country,province,city,idc,-";
 
@@ -94,7 +94,14 @@ pub fn read_xdb(bytes: &[u8], given: Option<&Columns>) -> Result<Rows, Unreadabl
 /// Tells the layouts apart, given a row for each distinct region. Two have five fields: the old
 /// one's second is an area of China, nearly always unknown, and the new one ends in an ISO code.
 pub fn columns(rows: &[Vec<String>]) -> Result<Columns, Unreadable> {
-    let all_have = |cells| rows.iter().all(|row| row.len() == cells);
+    // A bar at the end of every line adds no field.
+    let all_have = |cells| {
+        let fits = |row: &Vec<String>| {
+            row.get(cells..)
+                .is_some_and(|extra| extra.iter().all(String::is_empty))
+        };
+        rows.iter().all(fits)
+    };
     if all_have(6) {
         return Ok(Columns::known(FOUR_FIELDS));
     }

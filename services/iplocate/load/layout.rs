@@ -4,6 +4,7 @@ use std::io::BufRead;
 
 use super::{
     columns::{self, Columns, FIELDS, Role},
+    ip2region::FOUR_FIELDS,
     range::{End, Range},
 };
 use crate::iplocate::{
@@ -11,8 +12,6 @@ use crate::iplocate::{
     error::{Unreadable, quoted},
     text::{DELIMITERS, Row, Text, sample},
 };
-
-const IP_CSV: &str = "-,start,end,province,city,idc,start,end";
 
 pub struct Layout {
     pub delimiter: u8,
@@ -29,6 +28,7 @@ pub struct Layout {
 }
 
 pub const IP2REGION: &str = "ip2region text";
+const IP_CSV: &str = "IP.csv";
 const DELIMITED: &str = "delimited text";
 
 impl Layout {
@@ -105,27 +105,8 @@ impl Layout {
 
     /// Knows IP.csv and ip2region text by the shape of a row.
     fn of_shape(delimiter: u8, rows: &[Row]) -> Result<Option<Self>, Unreadable> {
-        let shape = |row: &Row| {
-            let ends = [0, 1, 2, 3].map(|at| End::parse(row.cell(at)).ok());
-            let named = ends[3].is_none_or(|end| end.number() == 0);
-            match (ends, row.cells.len()) {
-                ([Some(End::Address(_)), Some(End::Address(_)), ..], 6 | 7)
-                    if delimiter == b'|' =>
-                {
-                    Some(("start,end,country,province,city,idc", IP2REGION))
-                }
-                ([_, Some(End::Number(_)), Some(End::Number(1..)), _], 6..) if named => {
-                    let dotted = |at| Address::bare(row.cell(at).as_bytes()).is_some();
-                    match row.cells.len() {
-                        8.. if dotted(6) && dotted(7) => Some((IP_CSV, "IP.csv")),
-                        _ if row.width() <= 6 => Some(("-,start,end,province,city,idc", "IP.csv")),
-                        _ => None,
-                    }
-                }
-                _ => None,
-            }
-        };
-        let Some((list, format)) = rows.iter().filter(|r| !r.is_comment()).find_map(shape) else {
+        let mut data = rows.iter().filter(|row| !row.is_comment());
+        let Some((list, format)) = data.find_map(|row| shape(delimiter, row)) else {
             return Ok(None);
         };
         let Some(layout) = Self::of_columns(delimiter, rows, Columns::known(list), format) else {
@@ -157,17 +138,21 @@ impl Layout {
         let roles = [Role::Start, Role::End, Role::Network];
         let ends: Vec<_> = roles.iter().flat_map(|role| columns.all(*role)).collect();
         let is_end = |cell: &str| End::parse(cell).is_ok() || Range::network(cell).is_ok();
+        let count_ends = |row: &Row| ends.iter().filter(|at| is_end(row.cell(**at))).count();
         let rows = || rows.iter().filter(|row| !row.is_comment());
-        let sound = rows()
-            .find(|row| row.cells.len() > 1 && ends.iter().all(|at| is_end(row.cell(*at))))?;
-        let first = rows().find(|row| {
+        let whole = rows().find(|row| row.cells.len() > 1 && count_ends(row) == ends.len());
+        let sound = whole.or_else(|| rows().find(|row| count_ends(row) > 1))?;
+        let is_data = |row: &&Row| {
+            let digit = |at: &usize| row.cell(*at).starts_with(|c: char| c.is_ascii_digit());
             let full = row.filled() > 1 && row.cells.len() >= sound.cells.len();
-            let numeric = |cell: &str| cell.starts_with(|c: char| c.is_ascii_digit());
-            let mut cells = ends.iter().map(|at| row.cell(*at));
-            row.line == sound.line
-                || has_address(row)
-                || cells.any(|c| is_end(c) && row.filled() > 2 || full && numeric(c))
-        })?;
+            has_address(row)
+                || (row.filled() > 2 && count_ends(row) > 0)
+                || (full && ends.iter().any(digit))
+        };
+        let first = rows()
+            .take_while(|row| row.line < sound.line)
+            .find(is_data)
+            .unwrap_or(sound);
         let width = sound.cells.len().max(columns.width());
         Some(Self {
             delimiter,
@@ -179,6 +164,29 @@ impl Layout {
             first_line: first.line,
             notes: Vec::new(),
         })
+    }
+}
+
+/// The columns and format of a file that has this row and no header.
+fn shape(delimiter: u8, row: &Row) -> Option<(&'static str, &'static str)> {
+    let address = |at| Address::bare(row.cell(at).as_bytes()).is_some();
+    let number = |at| matches!(End::parse(row.cell(at)), Ok(End::Number(_)));
+    let numeric = |at| row.cell(at).starts_with(|c: char| c.is_ascii_digit()) && !address(at);
+    let name = |at| row.cell(at) == "0" || End::parse(row.cell(at)).is_err();
+    if delimiter == b'|' && address(0) && address(1) && row.cells.len() >= 6 && row.width() <= 7 {
+        Some((FOUR_FIELDS, IP2REGION))
+    } else if numeric(1) && numeric(2) && name(3) && address(6) && address(7) {
+        Some(("-,start,end,province,city,idc,start,end", IP_CSV))
+    } else if number(1)
+        && number(2)
+        && row.cell(2) != "0"
+        && name(3)
+        && row.cells.len() >= 6
+        && row.width() <= 6
+    {
+        Some(("-,start,end,province,city,idc", IP_CSV))
+    } else {
+        None
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::BufRead;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 pub use marks::Marks;
-pub use records::{Dialect, Record, Records, Row, sample, unquote};
+pub use records::{Dialect, Record, Records, Row, is_comment, sample, unquote};
 
 use super::error::Unreadable;
 

@@ -65,7 +65,7 @@ impl<'a> Records<'a> {
     #[inline(always)]
     pub fn next(&mut self, cells: &mut Vec<Range<usize>>) -> Result<Option<Record>, Unreadable> {
         let (text, start) = (self.text, self.offset);
-        let comment = self.dialect.comments && text.get(start) == Some(&b'#');
+        let comment = self.dialect.comments && is_comment(&text[start..]);
         let (mut cell, mut lines) = (start, 1);
         cells.clear();
         let (end, next) = loop {
@@ -142,6 +142,17 @@ impl<'a> Records<'a> {
     }
 }
 
+/// Whether a line starts with `#`, and not because a spreadsheet put an error in its first cell.
+#[inline]
+pub fn is_comment(line: &[u8]) -> bool {
+    const ERRORS: [&str; 7] = ["N/A", "REF!", "VALUE!", "DIV/0!", "NAME?", "NUM!", "NULL!"];
+    line.strip_prefix(b"#").is_some_and(|rest| {
+        !ERRORS
+            .iter()
+            .any(|error| rest.starts_with(error.as_bytes()))
+    })
+}
+
 /// A cell's text, without its quotes or the space around it.
 pub fn unquote(cell: &[u8]) -> Cow<'_, str> {
     let cell = str::from_utf8(cell)
@@ -178,7 +189,7 @@ impl Row {
     }
 
     pub fn is_comment(&self) -> bool {
-        self.cell(0).starts_with('#')
+        is_comment(self.cell(0).as_bytes())
     }
 }
 
