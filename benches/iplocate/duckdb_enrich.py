@@ -8,7 +8,7 @@ Starting Python is not counted, the order of rows is not kept, and the output is
 import sys
 import time
 
-import duckdb  # type: ignore[import-not-found]
+import duckdb
 
 QUERY = """
 COPY (

@@ -18,7 +18,7 @@ const DEEPER: u32 = 1 << 31;
 const NODE_BYTES: usize = 8;
 
 /// Addresses go down the levels this many at a time, so that their cache misses overlap.
-const BATCH: usize = 1024;
+pub const BATCH: usize = 4096;
 
 /// All `N`-byte addresses, cut where the answer changes. The starts ascend from address zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,63 +93,69 @@ impl<const N: usize> Index<N> {
     }
 }
 
-/// Takes a batch down one level at a time.
-///
-/// Which addresses go on is unpredictable, so a branch would be slow. So would a list of them: a
-/// processor that may not guess where a store goes, as in many virtual machines, would wait out each
-/// cache miss before starting the next. They are kept as bits instead.
+/// Takes a batch down one level at a time, with one cache miss for each address in each pass.
 #[multiversion(targets("x86_64+popcnt+bmi1+bmi2+avx2", "x86_64+popcnt"))]
 fn descend<const N: usize>(index: &Index<N>, addresses: &[[u8; N]], ids: &mut [u32]) {
     let (root, nodes, entries) = (&*index.root, &index.nodes[..], &index.entries[..]);
     let ids = &mut ids[..addresses.len()];
     for (address, id) in addresses.iter().zip(&mut *ids) {
-        *id = root[usize::from(u16::from_le_bytes([address[0], address[1]]).swap_bytes())];
+        *id = root[(number(address) >> (8 * N - 16)) as usize];
     }
+    let mut pending = Pending([0; BATCH / 64]);
     for depth in 2..N.min(NODE_BYTES) {
-        let any = each_deeper(addresses, ids, |entry, address| {
-            let byte = address[depth];
-            let word = nodes[(entry ^ DEEPER) as usize].0[usize::from(byte / 32)];
-            let rank = (word.runs >> (!byte % 32)).count_ones();
-            entries[word.before.wrapping_add(rank) as usize]
-        });
-        if !any {
+        if !pending.mark(ids) {
             return;
         }
+        pending.replace(addresses, ids, |entry, address| {
+            let byte = address[depth];
+            let word = nodes[(entry ^ DEEPER) as usize].0[usize::from(byte / 32)];
+            word.before
+                .wrapping_add((word.runs >> (!byte % 32)).count_ones())
+        });
+        pending.replace(addresses, ids, |run, _| entries[run as usize]);
     }
-    if N > NODE_BYTES {
-        each_deeper(addresses, ids, |entry, address| {
+    if N > NODE_BYTES && pending.mark(ids) {
+        pending.replace(addresses, ids, |entry, address| {
             index.search_tail(entry, address)
         });
     }
 }
 
-/// Replaces each entry that is not yet an answer, and says whether there was one.
-#[inline(always)]
-fn each_deeper<const N: usize>(
-    addresses: &[[u8; N]],
-    ids: &mut [u32],
-    step: impl Fn(u32, &[u8; N]) -> u32,
-) -> bool {
-    let mut pending = [0u64; BATCH / 64];
-    let (groups, rest) = ids.as_chunks::<64>();
-    let bits = |ids: &[u32]| {
-        let each = ids.iter().enumerate();
-        each.fold(0, |bits, (at, id)| bits | u64::from(id / DEEPER) << at)
-    };
-    for (pending, group) in pending.iter_mut().zip(groups) {
-        *pending = bits(group);
+/// A bit for each address of a batch that has no answer yet.
+///
+/// Which they are is unpredictable, so a branch for each would be slow. So would listing them as
+/// they are found: in many virtual machines a read waits until the processor knows where every
+/// earlier write goes, so each cache miss would have to end before the next began.
+struct Pending([u64; BATCH / 64]);
+
+impl Pending {
+    /// Returns whether there are any.
+    #[inline(always)]
+    fn mark(&mut self, ids: &[u32]) -> bool {
+        let mut any = 0;
+        for (bits, ids) in self.0.iter_mut().zip(ids.chunks(64)) {
+            let gather = |bits, (at, id): (usize, &u32)| bits | u64::from(id / DEEPER) << at;
+            // The same loop twice, because a known length is unrolled into vector instructions.
+            *bits = match ids.as_array::<64>() {
+                Some(ids) => ids.iter().enumerate().fold(0, gather),
+                None => ids.iter().enumerate().fold(0, gather),
+            };
+            any |= *bits;
+        }
+        any != 0
     }
-    if !rest.is_empty() {
-        pending[groups.len()] = bits(rest);
-    }
-    for ((addresses, ids), mut bits) in addresses.chunks(64).zip(ids.chunks_mut(64)).zip(pending) {
-        while bits != 0 {
-            let at = bits.trailing_zeros() as usize;
-            ids[at] = step(ids[at], &addresses[at]);
-            bits &= bits - 1;
+
+    #[inline(always)]
+    fn replace<A>(&self, addresses: &[A], ids: &mut [u32], step: impl Fn(u32, &A) -> u32) {
+        let groups = addresses.chunks(64).zip(ids.chunks_mut(64));
+        for ((addresses, ids), &(mut bits)) in groups.zip(&self.0) {
+            while bits != 0 {
+                let at = bits.trailing_zeros() as usize;
+                ids[at] = step(ids[at], &addresses[at]);
+                bits &= bits - 1;
+            }
         }
     }
-    pending != [0; BATCH / 64]
 }
 
 struct Builder<'a, const N: usize> {

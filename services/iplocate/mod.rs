@@ -48,7 +48,11 @@ impl Service {
         );
         let serving = Arc::new(Serving::start(config, metrics.clone()).await?);
         let shutdown = context.shutdown.clone();
-        if matches!(context.role, Role::Server) {
+        if context.role == Role::Server {
+            // The built-in table is left, because most servers that hold it are never asked.
+            if !config.ip_table.is_empty() {
+                serving.indexed(true).await;
+            }
             let (serving, shutdown) = (serving.clone(), shutdown.clone());
             let watch = async move { serving.watch().await };
             context

@@ -85,8 +85,8 @@ impl Serving {
         self.table.load_full()
     }
 
-    /// The table, ready for IPv4 and if asked for IPv6. The first table builds each index when it
-    /// is first wanted, which keeps a start, and a command that looks up one address, quick.
+    /// The table, ready for IPv4 and if asked for IPv6. Building each index only when it is first
+    /// wanted keeps a command that looks up one address quick.
     pub async fn indexed(&self, ipv6: bool) -> Arc<Table> {
         indexed(self.table(), ipv6).await
     }

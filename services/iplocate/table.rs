@@ -2,20 +2,18 @@
 
 use std::{ops::Range, sync::LazyLock, time::SystemTime};
 
+use multiversion::multiversion;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     address::{Address, from_number, mapped, number},
     dictionary::Dictionary,
-    index::{Index, Segments},
+    index::{BATCH, Index, Segments},
 };
 use crate::{
     client::iplocate::{FIRST_ID, INVALID, NOT_FOUND},
     proto::iplocate::v1 as proto,
 };
-
-/// Text is parsed and looked up this many addresses at a time, to stay in the fastest cache.
-const BATCH: usize = 2048;
 
 /// An IPv6 prefix whose next 32 bits are an IPv4 address, as MaxMind databases have for 6to4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -209,31 +207,44 @@ impl Table {
 
     /// Like [`Table::locate_ipv4`], for addresses written as text. It takes as many as `ids` holds.
     pub fn locate_text<'a>(&self, mut texts: impl Iterator<Item = &'a [u8]>, ids: &mut [u32]) {
-        // Most addresses are IPv4, so each has a place in `ipv4`. The others' answers come after.
         let mut ipv4 = vec![[0; 4]; ids.len().min(BATCH)];
-        let (mut ipv6, mut ipv6_positions, mut invalid) = (Vec::new(), Vec::new(), Vec::new());
         for ids in ids.chunks_mut(BATCH) {
             let ipv4 = &mut ipv4[..ids.len()];
-            for (at, slot) in ipv4.iter_mut().enumerate() {
-                match Address::parse(texts.next().unwrap_or_default()) {
-                    Some(Address::V4(address)) => *slot = address,
-                    Some(Address::V6(address)) => {
-                        ipv6.push(address);
-                        ipv6_positions.push(at);
-                    }
-                    None => invalid.push(at),
-                }
-            }
+            let rest = parse(&mut texts, ipv4);
             self.locate_ipv4(ipv4, ids);
-            let mut found = vec![NOT_FOUND; ipv6.len()];
-            self.locate_ipv6(&ipv6, &mut found);
-            ipv6.clear();
-            for (at, id) in ipv6_positions.drain(..).zip(found) {
+            let mut found = vec![NOT_FOUND; rest.ipv6.len()];
+            self.locate_ipv6(&rest.ipv6, &mut found);
+            for (at, id) in rest.ipv6_positions.into_iter().zip(found) {
                 ids[at] = id;
             }
-            for at in invalid.drain(..) {
+            for at in rest.invalid_positions {
                 ids[at] = INVALID;
             }
         }
     }
+}
+
+/// The texts of a batch that are not IPv4 addresses.
+#[derive(Default)]
+struct Rest {
+    ipv6: Vec<[u8; 16]>,
+    ipv6_positions: Vec<usize>,
+    invalid_positions: Vec<usize>,
+}
+
+/// Most addresses are IPv4, so each text has a place in `ipv4`, which the rest leave as it was.
+#[multiversion(targets("x86_64+bmi1+bmi2+avx2"))]
+fn parse<'a, T: Iterator<Item = &'a [u8]>>(texts: &mut T, ipv4: &mut [[u8; 4]]) -> Rest {
+    let mut rest = Rest::default();
+    for (at, slot) in ipv4.iter_mut().enumerate() {
+        match Address::parse(texts.next().unwrap_or_default()) {
+            Some(Address::V4(address)) => *slot = address,
+            Some(Address::V6(address)) => {
+                rest.ipv6.push(address);
+                rest.ipv6_positions.push(at);
+            }
+            None => rest.invalid_positions.push(at),
+        }
+    }
+    rest
 }

@@ -101,6 +101,13 @@ fn json_lines_keep_their_order_spacing_and_numbers() {
 }
 
 #[test]
+fn long_first_row_is_read() {
+    let page = "x".repeat(300_000);
+    let ran = enrich(format!("{{\"page\":\"{page}\",\"ip\":\"1.0.1.1\"}}\n"), "").ok();
+    assert_eq!(ran.json()[0]["city"], "福州市");
+}
+
+#[test]
 fn other_encodings_and_compression_give_the_same_rows() {
     let input = "名字,IP地址\n张三,1.0.1.1\n";
     let clean = enrich(input, "").ok();

@@ -32,6 +32,7 @@ fn ip_csv_gives_the_same_table_however_it_is_saved() {
         IP_CSV.replace('\n', "\n\n,,,,,,,\n# a \"comment,\"here\n"),
         IP_CSV.replace('\n', ",,\n"),
         IP_CSV.trim().to_owned(),
+        format!("# start,end,province,city,idc\n{IP_CSV}"),
         IP_CSV.replace("29990", "#N/A").replace("29991", "#REF!"),
         format!("\u{feff}{IP_CSV}"),
         format!("2025 IP ranges,,,,,,,\nExported by ops\n\n{IP_CSV}"),
@@ -84,7 +85,7 @@ fn other_layouts_give_the_same_table() {
 #[test]
 fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
     let changed = |from, to| IP_CSV.replace(from, to).into_bytes();
-    let cases: [(Vec<u8>, &str); 20] = [
+    let cases: [(Vec<u8>, &str); 22] = [
         (vec![], "cannot load the IP table t: it is empty"),
         ("\n# nothing\n".into(), "it has no rows"),
         ("start,end,city\n".into(), "it has no rows"),
@@ -96,6 +97,14 @@ fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
         (
             "1;16.777.472;16.778.239;a;b;c;1.0.1.0;1.0.3.255".into(),
             "line 1 has \"16.777.472\"",
+        ),
+        (
+            "ip,end_ip,city\n1.0.0.0,1.0.0.9,a\n".into(),
+            "name its columns",
+        ),
+        (
+            "ip,netmask,city\n1.0.0.0,255.0.0.0,a\n".into(),
+            "a column for the mask",
         ),
         (b"PK\x03\x04".into(), "save it as CSV"),
         (gzip(IP_CSV)[..60].into(), "cannot read t"),

@@ -2,6 +2,8 @@
 
 use std::{io::BufRead, ops::Range};
 
+use multiversion::multiversion;
+
 use super::{
     layout::Layout,
     splice::{Block, Cut},
@@ -13,9 +15,10 @@ use crate::iplocate::{
 };
 
 /// Fills `block` from the text's buffer, and returns the position that it reached.
-pub fn scan(
+#[multiversion(targets("x86_64+bmi1+bmi2+avx2"))]
+pub fn scan<R: BufRead>(
     layout: &Layout,
-    text: &Text<impl BufRead>,
+    text: &Text<R>,
     block: &mut Block,
 ) -> Result<(usize, u64), Unreadable> {
     let (buffer, mut cells) = (text.buffer(), Vec::new());

@@ -21,6 +21,8 @@ use crate::iplocate::{
 
 /// How deep objects are searched for the address when `--column` does not say where it is.
 const DEEPEST_GUESS: usize = 3;
+/// How many keys are considered for it.
+const MOST_PATHS: usize = 1000;
 
 pub struct Layout {
     /// A key, or keys joined by dots.
@@ -167,7 +169,7 @@ fn count_addresses(
         let address = usize::from(string(value).is_some_and(|text| is_address(&text)));
         match paths.iter().position(|(known, _)| *known == path) {
             Some(at) => paths[at].1 += address,
-            None if address > 0 || paths.len() < 1000 => paths.push((path, address)),
+            None if paths.len() < MOST_PATHS => paths.push((path, address)),
             None => {}
         }
     })

@@ -34,6 +34,7 @@ pub struct Cut {
 }
 
 impl Cut {
+    #[inline]
     pub fn at(position: usize) -> Self {
         Self {
             end: position as u32,
@@ -52,6 +53,7 @@ impl Block {
         }
     }
 
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.cuts.len() == MOST_PACKED / 4
     }

@@ -54,6 +54,9 @@ const NAMES: [(Role, &str); 7] = [
 const NOISE: &str = "address addr ipv4 ipv6 ip number numeric num integer int long decimal dec \
     dotted string str text range name 地址 数字 数值 整数 十进制 名称 范围 段 所在 所属";
 
+/// Without its mask, a network would pass for a single address.
+const MASKS: &str = "mask netmask subnetmask masklen prefixlen prefixlength 掩码 子网掩码";
+
 /// A role, or none, for each column. Start and end may come twice: the second must agree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Columns(Vec<Option<Role>>);
@@ -83,6 +86,11 @@ impl Columns {
             }
         }
         let mut columns = Self(roles);
+        let is_mask = |cell: &String| MASKS.split(' ').any(|mask| mask == folded(cell));
+        if !columns.has_ends() && columns.has_range() && cells.iter().any(is_mask) {
+            let remedy = "write each network in one cell, as in 1.0.1.0/24";
+            return Err(format!("has a column for the mask; {remedy}"));
+        }
         if columns.has_ends() {
             columns
                 .0
@@ -116,8 +124,10 @@ impl Columns {
         self.find(Start).is_some() && self.find(End).is_some()
     }
 
+    /// A network beside one end is more likely the other end, under a name that is not known.
     pub fn has_range(&self) -> bool {
-        self.has_ends() || self.find(Network).is_some()
+        self.has_ends()
+            || [Network, Start, End].map(|role| self.find(role).is_some()) == [true, false, false]
     }
 
     pub fn has_fields(&self) -> bool {

@@ -28,6 +28,7 @@ pub struct Layout {
 }
 
 pub const IP2REGION: &str = "ip2region text";
+const MOST_COLUMNS: usize = 1000;
 const IP_CSV: &str = "IP.csv";
 const DELIMITED: &str = "delimited text";
 
@@ -60,8 +61,8 @@ impl Layout {
                  semicolons or bars between cells; line {line} is {start}"
             ),
             None => format!(
-                "it is not IP.csv or ip2region text, and no header names its first and last \
-                 address; name its columns, as in --columns start,end,country; line {line} is {start}"
+                "it is not IP.csv or ip2region text, and has no header that names a range and a \
+                 place; name its columns, as in --columns start,end,country; line {line} is {start}"
             ),
         }))
     }
@@ -71,14 +72,19 @@ impl Layout {
         let opening = rows
             .iter()
             .take_while(|row| row.is_comment() || !has_address(row));
-        for (at, header) in opening.enumerate().take(100) {
+        for (at, header) in opening
+            .enumerate()
+            .take(100)
+            .filter(|(_, row)| row.width() <= MOST_COLUMNS)
+        {
             let columns = Columns::of_header(&header.cells[..header.width()]);
             let columns = columns.map_err(|cause| Unreadable::line(header.line, cause))?;
             if !columns.has_range() || header.filled() < 2 {
                 continue;
             }
             let first = rows[at + 1..].iter().find(|row| !row.is_comment());
-            let fits = first.is_none_or(|row| row.cells.len() >= columns.width());
+            let fits =
+                first.is_none_or(|row| (row.width()..=row.cells.len()).contains(&columns.width()));
             if !columns.has_fields() || (header.is_comment() && !fits) {
                 continue;
             }
@@ -114,7 +120,9 @@ impl Layout {
         };
         // A header that is only partly understood must not be overruled.
         let above = rows.iter().take_while(|row| row.line < layout.first_line);
-        for row in above.filter(|row| row.filled() > 3) {
+        for row in above.filter(|row| {
+            row.filled() > 3 && (!row.is_comment() || row.cells.len() == layout.width)
+        }) {
             for (at, name) in row.cells.iter().enumerate() {
                 let role = columns::role(name).map(|(role, _)| role);
                 if role.is_some_and(|r| FIELDS.contains(&r) && layout.columns.find(r) != Some(at)) {

@@ -29,7 +29,7 @@ impl<'a, const N: usize> Marks<'a, N> {
         (self.next, self.bits) = (position, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_all(&self, block: &[u8; 64]) -> u64 {
         // The compiler turns this loop into vector comparisons.
         let mut hits = [0u8; 64];

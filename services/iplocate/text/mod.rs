@@ -17,9 +17,6 @@ pub const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// The longest record. It bounds memory when a quote is never closed or a file has no line ends.
 const LONGEST_RECORD: usize = 16 << 20;
 
-/// How much is read before deciding what a file's layout is.
-const SAMPLE: usize = 128 << 10;
-
 /// A stream decoded to UTF-8. Bytes that are not in its encoding are refused, never replaced.
 pub struct Text<R> {
     input: R,
@@ -54,7 +51,7 @@ impl<R: BufRead> Text<R> {
             line: 1,
             ended: false,
         };
-        while text.buffer.len() < SAMPLE && text.fill()? {}
+        while !is_enough_to_judge(&text.buffer) && text.fill()? {}
         // UTF-16 without its mark is valid UTF-8 whenever its text is ASCII.
         if text.buffer.iter().take(16).any(|byte| *byte == 0) {
             return Err(text.misencoded(1));
@@ -113,6 +110,11 @@ impl<R: BufRead> Text<R> {
         let remedy = format!("name the file's encoding, as in {option} gbk or {option} utf-16le");
         Unreadable::line(line, format!("is not {encoding} text; {remedy}"))
     }
+}
+
+fn is_enough_to_judge(start: &[u8]) -> bool {
+    let has_lines = || memchr::memchr2_iter(b'\n', b'\r', start).nth(16).is_some();
+    start.len() > LONGEST_RECORD || (start.len() >= 128 << 10 && has_lines())
 }
 
 fn not_text(start: &[u8]) -> Option<&'static str> {

@@ -8,6 +8,9 @@ use std::{borrow::Cow, io::BufRead, ops::Range};
 use super::{Marks, Text};
 use crate::iplocate::error::Unreadable;
 
+/// Outside CSV, a quote with no partner this near is text.
+const LONGEST_DOUBTFUL_CELL: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
     /// `None` for lines that are not split, and in which quotes mean nothing.
@@ -83,14 +86,16 @@ impl<'a> Records<'a> {
                     _ => break (at, at + 1),
                 },
                 _ if comment => {}
-                b'"' if text[cell..at].iter().all(|byte| *byte == b' ') => match self.quoted(at)? {
-                    Quoted::Until(end) => {
-                        lines += memchr::memchr_iter(b'\n', &text[at..end]).count() as u64;
-                        self.marks.seek(end);
+                b'"' if at - cell < 64 && text[cell..at].iter().all(|byte| *byte == b' ') => {
+                    match self.quoted(at)? {
+                        Quoted::Until(end) => {
+                            lines += memchr::memchr_iter(b'\n', &text[at..end]).count() as u64;
+                            self.marks.seek(end);
+                        }
+                        Quoted::Not => {}
+                        Quoted::Unknown => return Ok(None),
                     }
-                    Quoted::Not => {}
-                    Quoted::Unknown => return Ok(None),
-                },
+                }
                 b'"' => {}
                 _ => {
                     cells.push(cell..at);
@@ -110,7 +115,13 @@ impl<'a> Records<'a> {
     /// A quote opens a cell only if its partner ends one. Files split by tabs or bars seldom quote,
     /// so there a stray one is text; in CSV one that runs past its line would hide the lines below.
     fn quoted(&self, open: usize) -> Result<Quoted, Unreadable> {
-        let text = self.text;
+        let csv = matches!(self.dialect.delimiter, Some(b',' | b';'));
+        let limit = if csv {
+            usize::MAX
+        } else {
+            open + LONGEST_DOUBTFUL_CELL
+        };
+        let text = &self.text[..limit.min(self.text.len())];
         let mut end = open + 1;
         let closed = loop {
             let Some(quote) = memchr::memchr(b'"', &text[end..]) else {
@@ -128,13 +139,14 @@ impl<'a> Records<'a> {
             .copied()
             .find(|byte| *byte != b' ' || self.dialect.delimiter == Some(b' '));
         match after {
+            None if text.len() == limit => return Ok(Quoted::Not),
             None if !self.whole => return Ok(Quoted::Unknown),
             None | Some(b'\n' | b'\r') if closed => return Ok(Quoted::Until(end)),
             Some(_) if after == self.dialect.delimiter => return Ok(Quoted::Until(end)),
             _ => {}
         }
         let overruns = !closed || text[open..end].contains(&b'\n');
-        if overruns && matches!(self.dialect.delimiter, Some(b',' | b';')) {
+        if overruns && csv {
             let cause = "opens a quote that is not closed";
             return Err(Unreadable::line(self.line, cause));
         }
@@ -277,6 +289,17 @@ mod tests {
         assert_eq!(rows, [["a", "\"b"], ["c", "5\" disk"]]);
         let error = split(b"\"x\ny\"\na,\"b\nc,\"d\"\n", b',', 3).unwrap_err();
         assert_eq!(error.to_string(), "line 3 opens a quote that is not closed");
+    }
+
+    #[test]
+    fn lone_quote_in_tsv_does_not_wait_for_the_end_of_a_long_file() {
+        let text = format!("a\t\"b\n{}", "c\td\n".repeat(LONGEST_DOUBTFUL_CELL / 4));
+        let dialect = Dialect {
+            delimiter: Some(b'\t'),
+            comments: false,
+        };
+        let record = Records::new(text.as_bytes(), dialect, 1, false).next(&mut Vec::new());
+        assert_eq!(record.unwrap().unwrap().span, 0..4);
     }
 
     #[test]
