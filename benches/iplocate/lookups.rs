@@ -13,6 +13,7 @@ use super::{
 use crate::report::{Report, Row, median};
 
 /// Times a peer, then has `verify` check each answer. Returns nanoseconds for each address.
+#[track_caller]
 fn peer<T: Copy + Default>(
     addresses: &[u128],
     search: impl Fn(u128) -> T,
@@ -34,10 +35,24 @@ fn peer<T: Copy + Default>(
     time * 1e9 / addresses.len() as f64
 }
 
+/// xdb-parse 0.2 reads an entry's IPv6 addresses as little-endian, where the file has them in network
+/// order, and so answers wrongly. It is given a copy with them turned round.
+fn xdb_for_peer(version: u32) -> Vec<u8> {
+    let mut xdb = public(&format!("ip2region_v{version}.xdb"));
+    if version == 6 {
+        let first_entry = u32::from_le_bytes(xdb[8..12].try_into().unwrap()) as usize;
+        for entry in xdb[first_entry..].chunks_exact_mut(38) {
+            entry[..16].reverse();
+            entry[16..32].reverse();
+        }
+    }
+    xdb
+}
+
 pub async fn speed(report: &mut Report, version: u32, target: f64) {
     let ranges = Ranges::read(version);
     let (table, id_of_region) = ranges.table().await;
-    let xdb = public(&format!("ip2region_v{version}.xdb"));
+    let xdb = xdb_for_peer(version);
     let mmdb = maxminddb::Reader::from_source(mmdb::write(&ranges)).unwrap();
     let narrow: Vec<_> = ranges.starts.iter().map(|start| *start as u32).collect();
     let region = |row: usize| ranges.region_of_row[row - 1];

@@ -189,7 +189,7 @@ async fn locate(connection: &Connection, ips: &[String], shell: &Shell) -> Resul
     };
     let others = match rest.len() {
         0 => String::new(),
-        others => format!(", nor are {others} more"),
+        others => format!(" ({} are invalid in all)", others + 1),
     };
     output::note(format_args!(
         "haulyard: {:?} is not an IP address{others}",

@@ -154,6 +154,10 @@ fn mistakes_in_usage_get_one_sentence() {
     ip(&sandbox, "enrich gone.csv").fails(1, "cannot open gone.csv");
     ip(&sandbox, "check --columns start,end,city").fails(2, "needs --ip-table");
     ip(&sandbox, "check --ip-table IP.csv --columns start,end,zip").fails(2, "\"zip\" is not");
-    ip(&sandbox, "check --ip-table IP.csv --server 127.0.0.1:1").fails(2, "--ip-table");
+    let server = sandbox.serve(["iplocate"]);
+    let both = format!("check --ip-table IP.csv --server {}", server.address);
+    ip(&sandbox, &both).fails(2, "--ip-table");
+    sandbox.write("cut.mmdb", [0, 0, 1, 0x80]);
+    ip(&sandbox, "check --ip-table cut.mmdb").fails(1, "it is cut short");
     ip(&sandbox, "reload").fails(2, "--server");
 }

@@ -51,7 +51,16 @@ COUNTRIES = {
 }
 
 # Capitals that are governed apart from the province of the same name.
-CAPITALS = {"莫斯科", "基辅", "明斯克", "塔什干", "阿拉木图", "布宜诺斯艾利斯", "萨那", "马普托"}
+CAPITALS = {
+    "莫斯科",
+    "基辅",
+    "明斯克",
+    "塔什干",
+    "阿拉木图",
+    "布宜诺斯艾利斯",
+    "萨那",
+    "马普托",
+}
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,9 @@ def read(path: str) -> list[Row]:
         if region not in places:
             names = [name or UNKNOWN for name in region.split("|")]
             if len(names) != 4:
-                sys.exit(f"{path}: expected first|last|country|province|city|isp: {line}")
+                sys.exit(
+                    f"{path}: expected first|last|country|province|city|isp: {line}"
+                )
             places[region] = Place(COUNTRIES.get(names[0], names[0]), *names[1:])
         rows.append((first, last, places[region]))
     return rows
@@ -100,7 +111,9 @@ def one_spelling(places: set[Place]) -> dict[Place, Place]:
     provinces = defaultdict(set)
     for place in places:
         provinces[place.country].add(place.province)
-    mended = {p: replace(p, province=full_province(p, provinces[p.country])) for p in places}
+    mended = {
+        p: replace(p, province=full_province(p, provinces[p.country])) for p in places
+    }
 
     cities = defaultdict(set)
     for place in mended.values():
@@ -135,7 +148,9 @@ def main() -> None:
     )
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as table:
         for first, last, place in rows:
-            table.write(f"{first}|{last}|{names[place]}|{carrier(first, last, place)}\n")
+            table.write(
+                f"{first}|{last}|{names[place]}|{carrier(first, last, place)}\n"
+            )
         table.flush()
         export = [os.environ.get("HAULYARD", "haulyard"), "ip", "export", snapshot]
         options = ["--ip-table", table.name, "--description", description]

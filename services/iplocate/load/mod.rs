@@ -80,6 +80,10 @@ fn read(bytes: &[u8], name: &str, config: &Config) -> Result<(Contents, Report),
         ip2region::read_xdb(bytes, config.columns.as_ref())
     } else if mmdb::is_mmdb(bytes) {
         mmdb::read(bytes, config.language.as_deref())
+    } else if name.ends_with(".mmdb") {
+        Err(Unreadable::file(
+            "it is cut short, or is not a MaxMind database",
+        ))
     } else {
         delimited::read(bytes, config)
     };
