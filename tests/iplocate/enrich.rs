@@ -101,6 +101,13 @@ fn json_lines_keep_their_order_spacing_and_numbers() {
 }
 
 #[test]
+fn long_first_row_is_read() {
+    let page = "x".repeat(300_000);
+    let ran = enrich(format!("{{\"page\":\"{page}\",\"ip\":\"1.0.1.1\"}}\n"), "").ok();
+    assert_eq!(ran.json()[0]["city"], "福州市");
+}
+
+#[test]
 fn other_encodings_and_compression_give_the_same_rows() {
     let input = "名字,IP地址\n张三,1.0.1.1\n";
     let clean = enrich(input, "").ok();
@@ -148,6 +155,11 @@ fn doubtful_input_is_refused_with_its_cause() {
             "{\"ip\":\"1.0.1.1\"}\n{\"ip\":\n",
             "",
             "line 2 is not a whole JSON object",
+        ),
+        (
+            "// mine\n{\"ip\":\"1.0.1.1\"}\n",
+            "",
+            "line 1 is not a whole JSON object",
         ),
         ("[{\"ip\":\"1.0.1.1\"}]\n", "", "jq -c"),
         ("{\"ip\":\"1.0.1.1\",\"city\":1}\n", "", "--prefix"),
