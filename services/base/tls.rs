@@ -5,7 +5,7 @@ use std::{fmt::Display, fs, path::Path, sync::Arc};
 use rustls::{
     ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier,
     WantsVersions,
-    crypto::{CryptoProvider, ring},
+    crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -56,12 +56,8 @@ pub fn server(identity: Identity, client_ca: Option<&Path>) -> Result<ServerConf
     Ok(config)
 }
 
-#[allow(
-    deprecated,
-    reason = "rustls prefers aws-lc for its post-quantum key exchange; ring builds in a fraction of the time"
-)]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    Arc::new(aws_lc_rs::default_provider())
 }
 
 fn with_versions<S: ConfigSide>(
@@ -69,7 +65,7 @@ fn with_versions<S: ConfigSide>(
 ) -> ConfigBuilder<S, WantsVerifier> {
     builder
         .with_safe_default_protocol_versions()
-        .expect("ring has TLS 1.2 and 1.3")
+        .expect("aws-lc has TLS 1.2 and 1.3")
 }
 
 fn authorities(path: &Path) -> Result<RootCertStore, Fault> {
