@@ -5,4 +5,5 @@ mod fetch;
 mod iplocate;
 mod kvsweep;
 mod server;
+mod stores;
 mod support;

@@ -1,6 +1,7 @@
 //! `haulyard chunk`.
 
 mod catalog;
+mod copy;
 mod get;
 mod put;
 
@@ -32,6 +33,7 @@ enum Command {
     Ls(catalog::Ls),
     Rm(catalog::Rm),
     Verify(catalog::Verify),
+    Copy(copy::Args),
 }
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
@@ -42,6 +44,7 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         Command::Ls(args) => catalog::ls(args, shell).await,
         Command::Rm(args) => catalog::rm(args, shell).await,
         Command::Verify(args) => catalog::verify(args, shell).await,
+        Command::Copy(args) => copy::run(args, shell).await,
     }
 }
 
@@ -73,15 +76,18 @@ async fn connect(config: &haulyard::chunkstore::Config, shell: &Shell) -> Result
         ..Selection::default()
     };
     let chunks = Chunks::new(shell.connect(selection).await?);
-    if shell.is_remote() {
-        let once = chunks.clone().patience(Duration::ZERO);
-        if let Err(fault) = once.query_write("-", "").await
-            && fault.is_transient()
-        {
-            return Err(fault);
-        }
+    match shell.is_remote() {
+        true => reached(chunks).await,
+        false => Ok(chunks),
     }
-    Ok(chunks)
+}
+
+async fn reached(chunks: Chunks) -> Result<Chunks, Fault> {
+    let once = chunks.clone().patience(Duration::ZERO);
+    match once.query_write("-", "").await {
+        Err(fault) if fault.is_transient() => Err(fault),
+        _ => Ok(chunks),
+    }
 }
 
 /// The closing summary of a transfer of `len` bytes.

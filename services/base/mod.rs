@@ -12,6 +12,7 @@ pub mod lock;
 pub mod pace;
 pub mod remote;
 pub mod roots;
+pub mod s3;
 pub mod secret;
 pub mod streams;
 pub mod text;

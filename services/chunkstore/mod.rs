@@ -1,7 +1,7 @@
 //! ChunkStore keeps byte streams as numbered chunks under (table, family, key).
 //!
 //! A write that is acknowledged is on disk, and readers see the old object or the new one, whole.
-//! All of that logic sits above [`backend::Backend`], of which [`embedded`] is one.
+//! All of that logic sits above [`backend::Backend`], which [`embedded`] and [`shared`] implement.
 
 pub mod backend;
 mod cells;
@@ -15,20 +15,25 @@ mod manifest;
 mod metrics;
 mod options;
 mod read;
+pub mod shared;
 mod store;
 mod upload;
 mod verify;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use config::Config;
 pub use store::Retention;
 
-use self::{backend::Backend, embedded::Embedded, store::Store};
+use self::{backend::Backend, config::Place, embedded::Embedded, store::Store};
 use crate::{
-    base::{Fault, blocking},
+    base::{Fault, Secret, blocking},
     server::{Context, HEARTBEAT},
 };
+
+/// How long a process that is stopping goes on collecting in a shared store, whose backlog is not
+/// its own.
+const PARTING: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Service {
@@ -38,13 +43,24 @@ pub struct Service {
 
 impl Service {
     pub async fn start(config: &Config, context: &Context) -> Result<Self, Fault> {
-        let directory = config.directory(&context.data_dir)?;
-        let backend = blocking(move || Embedded::open(&directory)).await?;
+        let (backend, retire_after): (Arc<dyn Backend>, _) = match config
+            .place(&context.data_dir)?
+        {
+            Place::Directory(directory) => (
+                Arc::new(blocking(move || Embedded::open(&directory)).await?),
+                None,
+            ),
+            Place::Shared(url) => {
+                let password = std::env::var("HAULYARD_STORE_PASSWORD").ok();
+                let backend = shared::open(url, password.and_then(Secret::new), &context.dialer);
+                (backend.await?, Some(config.retire_after))
+            }
+        };
         let retention = Retention {
             upload_expiry: config.upload_expiry,
-            retire_after: None,
+            retire_after,
         };
-        Ok(Self::on(Arc::new(backend), retention, context))
+        Ok(Self::on(backend, retention, context))
     }
 
     /// Starts the service on a back end that is already open.
@@ -71,9 +87,16 @@ impl Service {
                 context.health.set(store.backend.probe().await.is_ok());
             }
         });
-        tokio::join!(
-            follow_backend,
-            store.collect_until(context.shutdown.clone())
-        );
+        let collect = async {
+            let out_of_time = async {
+                context.shutdown.cancelled().await;
+                tokio::time::sleep(PARTING).await;
+            };
+            tokio::select! {
+                () = store.collect_until(context.shutdown.clone()) => {}
+                () = out_of_time, if store.retention.retire_after.is_some() => {}
+            }
+        };
+        tokio::join!(follow_backend, collect);
     }
 }

@@ -14,6 +14,7 @@ pub mod process;
 pub mod proxy;
 pub mod redis;
 pub mod sandbox;
+pub mod stores;
 
 use std::time::{Duration, Instant};
 

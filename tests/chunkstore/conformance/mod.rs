@@ -1,18 +1,19 @@
-//! The suite that every back end must pass. A new one needs only a line at the foot of this file.
+//! The suite that every back end must pass. One that has a server to start calls [`all`].
 
 mod cases;
 mod contract;
 mod model;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use haulyard::chunkstore::embedded::Embedded;
 
 use super::rig::Kind;
 
-macro_rules! suite {
-    ($name:ident, $kind:expr) => {
-        suite!($name, $kind,
+/// Calls `$then!` with its arguments and every case.
+macro_rules! with_cases {
+    ($then:ident!($($argument:tt)*)) => {
+        $then! { $($argument)*,
             contract::swap_applies_only_to_the_expected_version,
             contract::scan_pages_through_a_prefix_in_order,
             contract::part_reads_back_by_cells_and_is_discarded,
@@ -32,8 +33,22 @@ macro_rules! suite {
             cases::read_that_another_server_collects_under_is_aborted,
             cases::quiet_upload_expires,
             model::random_operations_agree_with_a_map,
-        );
+        }
     };
+}
+
+macro_rules! one_by_one {
+    ($kind:expr, $($file:ident::$test:ident,)*) => {
+        $(
+            let began = Instant::now();
+            eprint!("{}::{}: ", stringify!($file), stringify!($test));
+            Box::pin($file::$test($kind)).await;
+            eprintln!("{:.1?}", began.elapsed());
+        )*
+    };
+}
+
+macro_rules! suite {
     ($name:ident, $kind:expr, $($file:ident::$test:ident,)*) => {
         mod $name {
             $(
@@ -55,5 +70,9 @@ const UNRELIABLE: Kind = Kind {
     ..EMBEDDED
 };
 
-suite!(embedded, super::EMBEDDED);
-suite!(unreliable, super::UNRELIABLE);
+with_cases!(suite!(embedded, super::EMBEDDED));
+with_cases!(suite!(unreliable, super::UNRELIABLE));
+
+pub async fn all(kind: Kind) {
+    with_cases!(one_by_one!(kind));
+}

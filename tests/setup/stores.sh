@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# An S3 server.
+
+conda_install minio minio-server
+expose minio/bin/minio

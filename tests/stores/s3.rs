@@ -1,0 +1,140 @@
+//! ChunkStore on MinIO.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+};
+
+use super::{MIB, Store, conformance, data, sharing};
+use crate::support::{
+    RunExt,
+    stores::{Database, Minio},
+    wait_until,
+};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn conformance_suite_passes() {
+    conformance::passes(&Minio::start()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_servers_share_a_bucket_and_its_space_comes_back() {
+    let minio = Minio::start();
+    for part in sharing::two_servers_share_it(&minio).await {
+        let collect = Store::at(minio.url());
+        wait_until("the part to go", || {
+            collect.chunk("ls x --retire-after 0s").run().ok();
+            !minio.on_disk(&format!("store/parts/{part}")).exists()
+        });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn crash_mid_write_tears_nothing() {
+    sharing::a_crash_mid_write_tears_nothing(&mut Minio::start()).await;
+}
+
+#[test]
+fn extremes_fit_and_a_longer_key_is_refused() {
+    let minio = Minio::start();
+    sharing::extremes_fit(&minio, 871);
+    let put = Store::at(minio.url())
+        .chunk(&format!("put {}", "k".repeat(872)))
+        .run();
+    put.fails(1, "the limit is 896; use a shorter key");
+}
+
+#[test]
+fn lost_run_is_damage() {
+    let minio = Minio::start();
+    let store = Store::at(minio.url());
+    let part = store.put("k", &data(1, 10 * MIB));
+    let second_run = format!("store/parts/{part}/{:016x}", 8 * (MIB + 8));
+    fs::remove_dir_all(minio.on_disk(&second_run)).unwrap();
+    store
+        .chunk("get k")
+        .run()
+        .fails(1, "some of its chunks are missing");
+    store.assert_holds("k --offset 9000000", &data(1, 10 * MIB)[9_000_000..]);
+}
+
+#[test]
+fn keys_and_tls_are_checked_and_no_secret_is_shown() {
+    let minio = Minio::with_scheme("https");
+    let store = Store::at("S3://bucket/a%20b/");
+    let chunk = |words: &str| {
+        let mut command = store.chunk(words);
+        command
+            .envs(minio.variables())
+            .env("HAULYARD_CA_FILE", &minio.authority.file);
+        command
+    };
+    chunk("put k").run_with_input(&data(1, 3 * MIB)).ok();
+    assert!(chunk("get k").run().ok().stdout == data(1, 3 * MIB));
+    assert!(minio.on_disk("a b/objects/default!00default!00k!").exists());
+
+    let untrusted = chunk("ls").env_remove("HAULYARD_CA_FILE").run();
+    let wrong = chunk("ls").env("AWS_SECRET_ACCESS_KEY", "MARK-wrong").run();
+    let mut refusals = vec![
+        untrusted.fails(1, "--ca-file"),
+        wrong.fails(1, "SignatureDoesNotMatch"),
+    ];
+    for (url, code, saying) in [
+        (minio.url().replace("@bucket", "@other"), 1, "NoSuchBucket"),
+        (minio.url() + "&layout=james", 2, "takes only the options"),
+        (
+            minio.url().replace("https://", ""),
+            2,
+            "needs an endpoint of the form",
+        ),
+        (minio.url_of("a//b"), 2, "an empty part"),
+    ] {
+        let store = Store::at(url);
+        refusals.push(
+            store
+                .chunk("ls --help")
+                .env("HAULYARD_STORE", &store.url)
+                .run()
+                .ok(),
+        );
+        let listed = store
+            .chunk("ls")
+            .env("HAULYARD_CA_FILE", &minio.authority.file)
+            .run();
+        refusals.push(listed.fails(code, saying));
+    }
+    for refusal in refusals {
+        assert!(!refusal.stderr.contains("MARK") && !refusal.text().contains("MARK"));
+    }
+}
+
+/// MinIO honours conditions, so this takes a fake: it has no objects, and accepts every put.
+#[test]
+fn server_that_ignores_conditions_is_refused() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!(
+        "s3://a:b@bucket?endpoint=http://{}",
+        listener.local_addr().unwrap()
+    );
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten().map(BufReader::new) {
+            let lines = stream.by_ref().lines().map_while(Result::ok);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let length = head
+                .iter()
+                .find_map(|line| line.strip_prefix("content-length: "));
+            let _ = stream.read_exact(&mut vec![0; length.map_or(0, |n| n.parse().unwrap())]);
+            let is_put = head.first().is_some_and(|line| line.starts_with("PUT"));
+            let status = if is_put { "200 OK" } else { "404 Not Found" };
+            let reply = format!(
+                "HTTP/1.1 {status}\r\netag: \"1\"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+            );
+            let _ = stream.get_mut().write_all(reply.as_bytes());
+        }
+    });
+    Store::at(url)
+        .chunk("put k")
+        .run()
+        .fails(1, "does not honour If-Match");
+}
