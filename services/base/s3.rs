@@ -10,7 +10,7 @@ use object_store::{
     path::Path,
 };
 
-use super::{Fault, Reason, fault::root_cause, remote::Remote};
+use super::{Fault, Reason, fault::root_cause, remote::Remote, tls};
 
 /// Long enough to send several megabytes, beside other requests, on a slow line.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -25,7 +25,9 @@ pub struct Bucket {
 
 impl Bucket {
     /// Settings come from the `AWS_*` variables, except those that the URL gives. Sends nothing yet.
-    pub fn open(remote: &Remote, tls: rustls::ClientConfig) -> Result<Self, Fault> {
+    pub fn open(remote: &Remote, ca_file: Option<&std::path::Path>) -> Result<Self, Fault> {
+        let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty());
+        let tls = tls::client(ca_file.or(bundle.as_ref().map(AsRef::as_ref)), None)?;
         let bad = |why: &str| Fault::new(Reason::BadUrl, format!("the S3 URL {why}"));
         let name = remote.host().to_owned();
         if name.is_empty() || remote.url.port().is_some() {

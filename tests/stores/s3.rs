@@ -67,14 +67,14 @@ fn keys_and_tls_are_checked_and_no_secret_is_shown() {
         let mut command = store.chunk(words);
         command
             .envs(minio.variables())
-            .env("HAULYARD_CA_FILE", &minio.authority.file);
+            .env("AWS_CA_BUNDLE", &minio.authority.file);
         command
     };
     chunk("put k").run_with_input(&data(1, 3 * MIB)).ok();
     assert!(chunk("get k").run().ok().stdout == data(1, 3 * MIB));
     assert!(minio.on_disk("a b/objects/default!00default!00k!").exists());
 
-    let untrusted = chunk("ls").env_remove("HAULYARD_CA_FILE").run();
+    let untrusted = chunk("ls").env_remove("AWS_CA_BUNDLE").run();
     let wrong = chunk("ls").env("AWS_SECRET_ACCESS_KEY", "MARK-wrong").run();
     let mut refusals = vec![
         untrusted.fails(1, "--ca-file"),

@@ -148,7 +148,7 @@ async fn collection_harms_no_read_or_write(
     collector.put("last", &data(5, 2 * MIB));
     collector.put("last", b"");
     wait_until("collection", || {
-        eager.metric(&["chunkstore_collected"]) > 0.0
+        eager.metric(&["chunkstore_parts_collected"]) > 0.0
     });
     vec![deleted, replaced]
 }

@@ -3,7 +3,7 @@
 use std::{io::Write, process::Command};
 
 use flate2::{Compression, write::GzEncoder};
-use haulyard::base::{remote::Remote, s3::Bucket, tls};
+use haulyard::base::{remote::Remote, s3::Bucket};
 use object_store::ObjectStoreExt;
 
 use crate::support::{RunExt, Sandbox, Server, stores::Minio, wait_until};
@@ -39,8 +39,7 @@ pub fn served_idc(sandbox: &Sandbox, server: &Server) -> String {
 async fn table_on_s3_answers_and_is_reloaded_when_it_changes() {
     let (minio, sandbox) = (Minio::with_scheme("https"), Sandbox::new());
     let remote = Remote::parse(&minio.url_of("geo/IP.csv"), &["s3"]).unwrap();
-    let trust = tls::client(Some(&minio.authority.file), None).unwrap();
-    let bucket = Bucket::open(&remote, trust).unwrap();
+    let bucket = Bucket::open(&remote, Some(&minio.authority.file)).unwrap();
     let upload =
         async |bytes: Vec<u8>| bucket.client.put(&bucket.path, bytes.into()).await.unwrap();
     let haulyard = |words: &[&str], url: &str| {

@@ -37,7 +37,7 @@ pub async fn open(
 ) -> Result<Arc<dyn Backend>, Fault> {
     let location = Location::parse(url, password)?;
     let backend: Arc<dyn Backend> = match location.remote.url.scheme() {
-        "s3" => Arc::new(S3::open(Bucket::open(&location.remote, dialer.tls()?)?).await?),
+        "s3" => Arc::new(S3::open(Bucket::open(&location.remote, dialer.ca_file())?).await?),
         "hbase" if location.has("layout", "james")? => {
             Arc::new(Legacy::new(James::open(&location).await?))
         }

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{MOST_BYTES, Stamp};
 use crate::{
-    base::{Fault, Reason, blocking, remote::Remote, s3::Bucket, tls},
+    base::{Fault, Reason, remote::Remote, s3::Bucket},
     iplocate::{Config, error::bad_table},
 };
 
@@ -80,11 +80,7 @@ impl RemoteFile {
         }
         let client = match remote.url.scheme() {
             "hdfs" => self.attempt(Client::hdfs(&remote)).await?,
-            _ => {
-                let ca_file = self.ca_file.clone();
-                let tls = blocking(move || tls::client(ca_file.as_deref(), None)).await?;
-                Client::S3(Bucket::open(&remote, tls)?)
-            }
+            _ => Client::S3(Bucket::open(&remote, self.ca_file.as_deref())?),
         };
         let client = Arc::new(client);
         CLIENTS.lock().insert(self.clone(), client.clone());
