@@ -6,6 +6,7 @@ mod iplocate;
 mod kvsweep;
 mod report;
 mod server;
+mod stores;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
@@ -17,7 +18,10 @@ fn main() {
     let mut report = Report::new(words.collect());
     match service.as_str() {
         "fetch" => fetch::run(&mut report),
-        "chunkstore" => chunkstore::run(&mut report),
+        "chunkstore" => {
+            chunkstore::run(&mut report);
+            stores::run(&mut report);
+        }
         "kvsweep" => kvsweep::run(&mut report),
         "iplocate" => iplocate::run(&mut report),
         "server" => server::run(&mut report),

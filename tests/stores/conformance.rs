@@ -33,11 +33,9 @@ pub async fn passes(database: &impl Database) {
             prefix: directory.file_name().unwrap().as_encoded_bytes().to_vec(),
         })
     };
-    conformance::all(Kind {
-        open,
-        distant: true,
-    })
-    .await;
+    // The suite's stand-in for a distant database would hide this one's own batching.
+    let distant = false;
+    conformance::all(Kind { open, distant }).await;
     DATABASE.take();
 }
 

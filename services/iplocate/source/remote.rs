@@ -133,6 +133,9 @@ impl Client {
         match self {
             Self::Hdfs(client, path) => {
                 let file = client.get_file_info(path).await.map_err(hdfs_cause)?;
+                if file.isdir {
+                    return Err("it is a directory, not a file".into());
+                }
                 Ok(Stamp {
                     identity: 0,
                     length: file.length as u64,

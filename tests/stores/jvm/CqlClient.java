@@ -11,7 +11,7 @@ import java.util.StringJoiner;
  *
  * <ul>
  *   <li>{@code PORT cql} runs each line of input, and prints the rows, with their values in hex.
- *   <li>{@code PORT time FILE} stores a file in 1 MiB chunks, one at a time, and reads it back. It
+ *   <li>{@code PORT time TABLE FILE} stores a file in 1 MiB chunks, one at a time, and reads it back. It
  *       prints the seconds that each took.
  * </ul>
  */
@@ -32,7 +32,7 @@ public class CqlClient {
       if (args[1].equals("cql")) {
         run(cluster.connect());
       } else {
-        time(cluster.connect("\"Store\""), Files.readAllBytes(Path.of(args[2])));
+        time(cluster.connect("\"Store\""), args[2], Files.readAllBytes(Path.of(args[3])));
       }
       status = 0;
     } catch (Exception error) {
@@ -55,10 +55,10 @@ public class CqlClient {
     }
   }
 
-  static void time(Session session, byte[] data) {
-    session.execute("CREATE TABLE peer (row int, number int, chunk blob, PRIMARY KEY (row, number))");
-    PreparedStatement put = session.prepare("INSERT INTO peer (row, number, chunk) VALUES (?, ?, ?)");
-    PreparedStatement get = session.prepare("SELECT chunk FROM peer WHERE row = ? AND number = ?");
+  static void time(Session session, String table, byte[] data) {
+    session.execute("CREATE TABLE " + table + " (row int, number int, chunk blob, PRIMARY KEY (row, number))");
+    PreparedStatement put = session.prepare("INSERT INTO " + table + " (row, number, chunk) VALUES (?, ?, ?)");
+    PreparedStatement get = session.prepare("SELECT chunk FROM " + table + " WHERE row = ? AND number = ?");
     long began = System.nanoTime();
     for (int n = 0; n < data.length / CHUNK; n++) {
       session.execute(put.bind(n / 32, n, ByteBuffer.wrap(data, n * CHUNK, CHUNK)));

@@ -29,7 +29,7 @@ fn ip_table_answers_and_is_reloaded_when_it_changes() {
     assert_eq!(idc(configured), "电信");
     let check = |url: &str| sandbox.haulyard(["ip", "check", "--ip-table", url]).run();
     check(&url.replace("IP", "none")).fails(1, "HDFS has no such file");
-    check(&url.replace("/IP.csv", "")).fails(1, "is not a file");
+    check(&url.replace("/IP.csv", "")).fails(1, "is a directory");
 
     let server = sandbox.serve(["iplocate", "--ip-table", &url]);
     hdfs.upload(&sandbox.write("new", table("移动")), "/user/hadoop/IP.csv");

@@ -185,11 +185,15 @@ impl Backend for HBase {
             let mut after = keep
                 .checked_sub(1)
                 .map(|last| row_key(&name, last / per_row));
-            let shared_row = keep..keep.next_multiple_of(per_row);
-            if let Some(row) = after.as_ref().filter(|_| !shared_row.is_empty()) {
-                self.chunks
-                    .delete(vec![deletion(row, Some(numbered(CHUNKS, shared_row)))])
-                    .await?;
+            if let Some(row) = &after {
+                let mut spare = self.chunks.qualifiers(row).await?;
+                spare.retain(|number| number[..] >= keep.to_be_bytes()[..]);
+                if !spare.is_empty() {
+                    let columns = spare.iter().map(|number| column(CHUNKS, Some(number)));
+                    self.chunks
+                        .delete(vec![deletion(row, Some(columns.collect()))])
+                        .await?;
+                }
             }
             loop {
                 let rows = self.chunks.scan(

@@ -135,7 +135,19 @@ impl Table {
 
     /// Those of the columns that exist, sorted.
     pub async fn get(&self, row: &[u8], columns: Vec<Value>) -> Result<Vec<Cell>, Fault> {
-        let get = fields([(1, binary(row)), (2, list(columns))]);
+        self.fetch(fields([(1, binary(row)), (2, list(columns))]))
+            .await
+    }
+
+    /// The qualifiers of all the row's columns.
+    pub async fn qualifiers(&self, row: &[u8]) -> Result<Vec<Bytes>, Fault> {
+        let cells = self
+            .fetch(fields([(1, binary(row)), (6, binary("KeyOnlyFilter()"))]))
+            .await?;
+        Ok(cells.into_iter().map(|cell| cell.qualifier).collect())
+    }
+
+    async fn fetch(&self, get: Value) -> Result<Vec<Cell>, Fault> {
         let reply = self.call("get", vec![(2, get)]).await?;
         reply.field(0).and_then(cells).ok_or_else(incomplete)
     }
