@@ -118,8 +118,8 @@ enum Outcome {
     AlreadyThere,
     /// Deleted from the source since it was listed.
     Gone,
-    /// Only this object is affected.
-    Failed(Object, Fault),
+    /// Only the object with this key is affected.
+    Failed(String, Fault),
 }
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
@@ -143,9 +143,8 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
             Outcome::Copied => totals.copied += 1,
             Outcome::AlreadyThere => totals.already_there += 1,
             Outcome::Gone => {}
-            Outcome::Failed(object, fault) => {
+            Outcome::Failed(key, fault) => {
                 totals.failed += 1;
-                let key = printable(object.key());
                 match shell.json {
                     true => {
                         output::line(serde_json::json!({ "key": key, "error": fault.message }))?
@@ -199,7 +198,7 @@ impl Copier {
                 }
                 ObjectNotFound | Superseded | DataDamaged | ChecksumMismatch | LimitExceeded
                 | PreconditionFailed => {
-                    return Ok(Outcome::Failed(object, fault));
+                    return Ok(Outcome::Failed(printable(object.key()), fault));
                 }
                 _ => return Err(fault),
             }
