@@ -110,3 +110,10 @@ readme_example() {
   sed -n "/^\`\`\`$2\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$1" |
     sed -e "s|127.0.0.1:50051|$YARD_PLAIN|; s|ftp://ftp.example.com|$YARD_FTP|; s|redis://127.0.0.1:6379|$YARD_REDIS|"
 }
+
+# The Python, Go and TypeScript examples print the same, but for the prefixes of enum values.
+expect_example_output() {
+  sed -E 's/^(JOB_STATE|ERROR_REASON)_//' |
+    diff - <(printf '%s\n' hello SUCCEEDED 'user:1 name 1' '福建省 福州市' OBJECT_NOT_FOUND)
+  echo "The README's example works."
+}
