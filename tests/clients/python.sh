@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2154
+
+install_tools() {
+  pip_install client-python 'pytest~=8.4' pytest-timeout 'maxminddb~=3.0' 'ruff~=0.14.0' 'mypy~=1.18' \
+    'types-grpcio~=1.85.0' 'types-protobuf~=7.35.1'
+  venv=$tools/client-python/bin
+}
+
+# Installs the client, with the dependencies that it declares, outside the checkout.
+install_package() {
+  install_tools
+  export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=$YARD_SCRATCH/python
+  "$venv/pip" install --quiet --disable-pip-version-check --no-compile --target "$PYTHONPATH" ./clients/python
+}
+
+run_tests() {
+  install_package
+  "$venv/pytest" -q -p no:cacheprovider --timeout 120 -W error tests/clients/python
+  readme_example clients/python/README.md python >"$YARD_SCRATCH/example.py"
+  "$venv/python" "$YARD_SCRATCH/example.py" | expect_example_output
+}
+
+run_linters() {
+  local code=(clients/python tests/clients benches/clients)
+  install_tools
+  clients/generate --check python
+  "$venv/ruff" check --no-cache "${code[@]}"
+  "$venv/ruff" format --no-cache --check "${code[@]}"
+  (cd clients/python && "$venv/mypy" --cache-dir "$tools/client-python/mypy" haulyard)
+}
