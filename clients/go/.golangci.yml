@@ -1,0 +1,6 @@
+version: "2"
+linters:
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
