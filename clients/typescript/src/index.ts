@@ -1,0 +1,13 @@
+export { type Cancellable, Client, type Shelf } from "./client.js";
+export { HaulyardError } from "./errors.js";
+export * as chunkstoreV1 from "./gen/chunkstore/v1/chunkstore_pb.js";
+export * from "./gen/common/v1/error_pb.js";
+export * from "./gen/common/v1/job_pb.js";
+export * as fetchV1 from "./gen/fetch/v1/fetch_pb.js";
+export * as iplocateV1 from "./gen/iplocate/v1/iplocate_pb.js";
+export * as kvsweepV1 from "./gen/kvsweep/v1/kvsweep_pb.js";
+export * from "./gen/kvsweep/v1/result_pb.js";
+export type { Location } from "./locate.js";
+export type { ObjectReader } from "./reader.js";
+export type { ClientOptions } from "./transport.js";
+export type { ObjectWriter } from "./writer.js";
