@@ -3,7 +3,7 @@ package haulyard
 import "sync"
 
 // pieceSize is the data in one message. An object that is no larger is sent as one Put.
-const pieceSize = 256 << 10
+const pieceSize = 512 << 10
 
 var buffers = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 

@@ -1,4 +1,7 @@
-"""A loopback proxy that cuts each connection after 12 MiB: flaky.py PORT SERVER_PORT"""
+"""A loopback proxy that misbehaves: flaky.py PORT SERVER_PORT
+
+It cuts each connection after 12 MiB and, where there is no TLS, changes "<intact>" to "<broken>".
+"""
 
 import asyncio
 import contextlib
@@ -12,7 +15,7 @@ async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> Non
     with contextlib.suppress(ConnectionError):
         while left and (data := await source.read(left)):
             left -= len(data)
-            sink.write(data)
+            sink.write(data.replace(b"<intact>", b"<broken>"))
             await sink.drain()
     sink.transport.abort()
 

@@ -73,6 +73,26 @@ start_secure() {
   start flaky listening /usr/bin/python3 tests/clients/flaky.py "$flaky" "$port"
 }
 
+# YARD_GARBLED reaches the server at YARD_PLAIN through flaky.py.
+start_garbled() {
+  YARD_GARBLED=127.0.0.1:$(free_port)
+  export YARD_GARBLED
+  start garbled listening /usr/bin/python3 tests/clients/flaky.py "${YARD_GARBLED#*:}" "${YARD_PLAIN#*:}"
+}
+
+# IpLocate at YARD_MUTUAL, for callers with YARD_CERT_FILE and YARD_KEY_FILE. Its table is the file
+# YARD_TABLE, which tests may replace. Needs start_secure's certificates.
+start_mutual() {
+  local port
+  port=$(free_port)
+  export YARD_MUTUAL=https://localhost:$port YARD_TABLE=$state/table.csv
+  export YARD_CERT_FILE=$state/localhost.pem YARD_KEY_FILE=$state/localhost.key
+  printf 'network,city\n1.0.0.0/8,First\n' >"$YARD_TABLE"
+  start mutual '"message":"ready"' "$YARD_BIN" serve iplocate --data "$state/mutual" --drain-timeout 2s \
+    --listen "127.0.0.1:$port" --ip-table "$YARD_TABLE" --client-ca "$YARD_CA_FILE" \
+    --tls-cert "$YARD_CERT_FILE" --tls-key "$YARD_KEY_FILE"
+}
+
 # An FTP server at YARD_FTP, a URL with its password, that serves the directory YARD_FTP_ROOT:
 # logs/N.log holds "line N\n" for N from 1 to 25, and slow/large.bin holds 2 MiB.
 start_ftp() {

@@ -156,6 +156,17 @@ func TestBulkLocateAgreesWithThePlainCall(t *testing.T) {
 	}
 }
 
+func TestClientCertificateAndANewTable(t *testing.T) {
+	options := credentials()
+	options.CertFile, options.KeyFile = os.Getenv("YARD_CERT_FILE"), os.Getenv("YARD_KEY_FILE")
+	client := connect(t, "YARD_MUTUAL", options)
+	city := func() string { return must(client.Locate(t.Context(), []string{"1.0.1.1"}))[0].City }
+	equal(t, city() == "Go", false)
+	equal(t, os.WriteFile(os.Getenv("YARD_TABLE"), []byte("network,city\n1.0.0.0/8,Go\n"), 0o600), nil)
+	must(client.IPLocate.Reload(t.Context(), &iplocatev1.ReloadRequest{}))
+	equal(t, city(), "Go")
+}
+
 func TestWrongTokenIsRefusedOnEveryKindOfCall(t *testing.T) {
 	options := credentials()
 	options.Token = "wrong"

@@ -31,7 +31,7 @@ func yields(t *testing.T, file *haulyard.Reader, want []byte) {
 
 func TestRoundTrip(t *testing.T) {
 	client, name := secure(t), haulyard.Name{Key: "go/\xff"}
-	for _, size := range []int{0, 1, mib / 4, mib/4 + 1, 3 * mib} {
+	for _, size := range []int{0, 1, mib / 2, mib/2 + 1, 3 * mib} {
 		put(t, client, name, data[:size])
 		yields(t, must(client.Open(t.Context(), name)), data[:size])
 	}
@@ -102,4 +102,19 @@ func TestFailedPreconditionIsNotTakenForABreak(t *testing.T) {
 	must(file.Write(data[:20*mib]))
 	put(t, client, name, []byte("first"))
 	failsWith(t, "PRECONDITION_FAILED", errorOf(file.Commit()))
+}
+
+func TestDataAlteredOnTheWayIsRefused(t *testing.T) {
+	plain, garbled := connect(t, "YARD_PLAIN", haulyard.Options{}), connect(t, "YARD_GARBLED", haulyard.Options{})
+	for _, size := range []int{10, 3 * mib} {
+		name, data := haulyard.Name{Key: "go/altered"}, append(bytes.Repeat([]byte("<intact>"), 3), data[:size]...)
+		file := garbled.Create(t.Context(), name, nil)
+		must(file.Write(data))
+		failsWith(t, "CHECKSUM_MISMATCH", errorOf(file.Commit()))
+		put(t, plain, name, data)
+		for offset := range uint64(2) {
+			stored := must(garbled.OpenRange(t.Context(), name, offset, 9*mib))
+			failsWith(t, "DATA_DAMAGED", errorOf(io.ReadFull(stored, make([]byte, len(data[offset:])))))
+		}
+	}
 }

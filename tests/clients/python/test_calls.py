@@ -116,6 +116,15 @@ def test_bulk_locate_agrees_with_the_plain_call(client: Client) -> None:
     assert client.locate([]) == []
 
 
+def test_client_certificate_and_a_new_table() -> None:
+    files = {f"{k}_file": os.environ[f"YARD_{k.upper()}_FILE"] for k in ("cert", "key")}
+    with connect("YARD_MUTUAL", **files) as client:
+        assert client.locate(["1.0.1.1"])[0].city != "Python"
+        Path(os.environ["YARD_TABLE"]).write_text("network,city\n1.0.0.0/8,Python\n")
+        client.iplocate.Reload(iplocate_pb2.ReloadRequest())
+        assert client.locate(["1.0.1.1"])[0].city == "Python"
+
+
 def test_wrong_token_is_refused_on_every_kind_of_call() -> None:
     with connect("YARD_SERVER", token="wrong") as client:
         for call in (

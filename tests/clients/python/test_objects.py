@@ -3,6 +3,7 @@
 import gc
 import gzip
 import io
+import os
 import random
 import zipfile
 from collections.abc import Callable
@@ -110,6 +111,21 @@ def test_failed_precondition_is_not_taken_for_a_break(flaky: Client) -> None:
             put(flaky, "python/taken", b"first")
     assert raised.value.reason == error_pb2.ERROR_REASON_PRECONDITION_FAILED
     assert holds(flaky, "python/taken", b"first")
+
+
+@pytest.mark.parametrize("size", [10, 3 * MIB])
+def test_data_altered_on_the_way_is_refused(size: int) -> None:
+    data = DATA[:10] + b"<intact>" * 3 + DATA[:size]
+    plain, garbled = (Client(os.environ[v]) for v in ("YARD_PLAIN", "YARD_GARBLED"))
+    with plain, garbled:
+        with pytest.raises(haulyard.Error) as raised:
+            put(garbled, "python/altered", data)
+        assert raised.value.reason == error_pb2.ERROR_REASON_CHECKSUM_MISMATCH
+        put(plain, "python/altered", data)
+        for offset in (0, 5):
+            with pytest.raises(haulyard.Error) as raised:
+                garbled.open("python/altered", offset=offset).read(len(data) - offset)
+            assert raised.value.reason == error_pb2.ERROR_REASON_DATA_DAMAGED
 
 
 def test_standard_library_takes_objects_for_files(client: Client) -> None:

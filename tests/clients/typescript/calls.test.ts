@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { Client, ErrorReason, JobState, KeyStatus } from "haulyard";
 import { collect, connect, env, restart, seeded } from "./support.js";
@@ -119,6 +119,17 @@ test("bulk locate agrees with the plain call", async (t) => {
   }));
   assert.deepEqual(await client.locate(Array(40).fill(ips).flat()), Array(40).fill(expected).flat());
   assert.deepEqual(await client.locate([]), []);
+});
+
+test("a client certificate, and a new table", async (t) => {
+  const client = connect(t, "YARD_MUTUAL", {
+    certFile: env("YARD_CERT_FILE"),
+    keyFile: env("YARD_KEY_FILE"),
+  });
+  assert.notEqual((await client.locate(["1.0.1.1"]))[0]?.city, "Node");
+  writeFileSync(env("YARD_TABLE"), "network,city\n1.0.0.0/8,Node\n");
+  await client.iplocate.reload({});
+  assert.equal((await client.locate(["1.0.1.1"]))[0]?.city, "Node");
 });
 
 test("a wrong token is refused on every kind of call", async (t) => {

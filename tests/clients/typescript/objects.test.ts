@@ -110,3 +110,23 @@ test("a failed precondition is not taken for a break", async (t) => {
   await put(client, "ts/taken", Buffer.from("first"));
   await assert.rejects(finished(file.end()), { reason: ErrorReason.PRECONDITION_FAILED });
 });
+
+test("data altered on the way is refused", async (t) => {
+  const plain = connect(t, "YARD_PLAIN", { caFile: undefined });
+  const garbled = connect(t, "YARD_GARBLED", { caFile: undefined });
+  for (const size of [10, 3 * MIB]) {
+    const data = Buffer.concat([Buffer.from("<intact>".repeat(3)), DATA.subarray(0, size)]);
+    await assert.rejects(put(garbled, "ts/altered", data), { reason: ErrorReason.CHECKSUM_MISMATCH });
+    await put(plain, "ts/altered", data);
+    for (const offset of [0, 1]) {
+      await assert.rejects(collect(await garbled.open("ts/altered", { offset })), {
+        reason: ErrorReason.DATA_DAMAGED,
+      });
+    }
+  }
+});
+
+test("an upload outlasts many resets, which Node can lose under TLS", async (t) => {
+  const client = connect(t, "YARD_FLAKY");
+  await put(client, "ts/reset", Buffer.concat([DATA, DATA]));
+});

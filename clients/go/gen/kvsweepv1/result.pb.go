@@ -198,7 +198,7 @@ func (FailureReason) EnumDescriptor() ([]byte, []int) {
 
 // The result for one key, or a piece of it.
 //
-// In each pair of fields `x` and `x_bytes` at most one is set: the second for what is not UTF-8.
+// In each pair of fields `x` and `x_raw` at most one is set: the second for what is not UTF-8.
 type KeyResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key.

@@ -111,7 +111,7 @@ global___FailureReason = FailureReason
 class KeyResult(google.protobuf.message.Message):
     """The result for one key, or a piece of it.
 
-    In each pair of fields `x` and `x_bytes` at most one is set: the second for what is not UTF-8.
+    In each pair of fields `x` and `x_raw` at most one is set: the second for what is not UTF-8.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

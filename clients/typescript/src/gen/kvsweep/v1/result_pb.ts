@@ -15,7 +15,7 @@ export const file_haulyard_kvsweep_v1_result: GenFile = /*@__PURE__*/
 /**
  * The result for one key, or a piece of it.
  *
- * In each pair of fields `x` and `x_bytes` at most one is set: the second for what is not UTF-8.
+ * In each pair of fields `x` and `x_raw` at most one is set: the second for what is not UTF-8.
  *
  * @generated from message haulyard.kvsweep.v1.KeyResult
  */
