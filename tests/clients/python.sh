@@ -6,18 +6,25 @@ install_tools() {
   venv=$tools/client-python/bin
 }
 
-# Installs the client, with the dependencies that it declares, outside the checkout.
+# install_package [REQUIREMENT...]: installs the client and its dependencies outside the checkout.
 install_package() {
   install_tools
   export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=$YARD_SCRATCH/python
-  "$venv/pip" install --quiet --disable-pip-version-check --no-compile --target "$PYTHONPATH" ./clients/python
+  rm -rf "$PYTHONPATH"
+  "$venv/pip" install --quiet --disable-pip-version-check --no-compile --target "$PYTHONPATH" ./clients/python "$@"
 }
 
 run_tests() {
+  local oldest pytest=(-m pytest -q -p no:cacheprovider --timeout 120 tests/clients/python)
   install_package
-  "$venv/pytest" -q -p no:cacheprovider --timeout 120 -W error tests/clients/python
+  "$venv/python" "${pytest[@]}" -W error
   readme_example clients/python/README.md python >"$YARD_SCRATCH/example.py"
   "$venv/python" "$YARD_SCRATCH/example.py" | expect_example_output
+
+  echo "Again in part, with the oldest dependencies that the package allows."
+  mapfile -t oldest < <(sed -nE 's/^ +"(.+)>=(.+)",$/\1==\2/p' clients/python/pyproject.toml)
+  install_package "${oldest[@]}"
+  "$venv/python" "${pytest[@]}" -k 'reattaches or round_trip or token or socket'
 }
 
 run_linters() {

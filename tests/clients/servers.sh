@@ -29,6 +29,8 @@ start() {
       env -i "$@" &
       echo $! >"$state/$name.pid"
       wait $! && status=0 || status=$?
+      # Long enough for clients to be refused.
+      [ $status != 137 ] || sleep 0.5
     done
     rm "$state/$name.pid"
   ) </dev/null >>"$state/$name.log" 2>&1 &

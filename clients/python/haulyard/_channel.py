@@ -1,5 +1,6 @@
 """A channel whose calls carry the token, and fail with `Error`."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from typing import Any
 
 import grpc
 
-from ._errors import translated
+from ._errors import Error, translated
+from .common.v1.error_pb2 import ERROR_REASON_SERVER_UNREACHABLE
 
 File = str | os.PathLike[str]
 
@@ -48,7 +50,7 @@ def open_channel(
         channel = grpc.insecure_channel(address, [*_OPTIONS, authority])
     else:
         channel = grpc.insecure_channel(_target(address), _OPTIONS)
-    return grpc.intercept_channel(channel, _Interceptor(token))
+    return grpc.intercept_channel(channel, _Interceptor(channel, token))
 
 
 def _target(address: str) -> str:
@@ -63,8 +65,8 @@ def _target(address: str) -> str:
 class _Call:
     """A call of any kind, whose result or next reply may raise `Error`."""
 
-    def __init__(self, call: Any) -> None:
-        self._call = call
+    def __init__(self, call: Any, failed: Callable[[grpc.RpcError], Error]) -> None:
+        self._call, self._failed = call, failed
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._call, name)
@@ -76,13 +78,13 @@ class _Call:
         try:
             return next(self._call)
         except grpc.RpcError as failure:
-            raise translated(failure) from None
+            raise self._failed(failure) from None
 
     def result(self, timeout: float | None = None) -> Any:
         try:
             return self._call.result(timeout)
         except grpc.RpcError as failure:
-            raise translated(failure) from None
+            raise self._failed(failure) from None
 
 
 class _Interceptor(
@@ -91,15 +93,27 @@ class _Interceptor(
     grpc.StreamUnaryClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
-    def __init__(self, token: str | None) -> None:
+    def __init__(self, channel: grpc.Channel, token: str | None) -> None:
         self._metadata = [("authorization", f"Bearer {token}")] if token else []
+        self._probe: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+        self._lost = False
+
+    def _failed(self, failure: grpc.RpcError) -> Error:
+        error = translated(failure)
+        self._lost |= error.reason == ERROR_REASON_SERVER_UNREACHABLE
+        return error
 
     def _intercept(
         self, continuation: Callable[..., Any], details: Any, request: Any
     ) -> Any:
+        # Many releases of grpcio reconnect only while some call is waiting for that.
+        if self._lost:
+            self._lost = False
+            with contextlib.suppress(grpc.RpcError):
+                self._probe(b"", wait_for_ready=True, timeout=0.5)
         # What this leaves out, grpc takes from the original details.
         changed = SimpleNamespace(metadata=[*(details.metadata or ()), *self._metadata])
-        return _Call(continuation(changed, request))
+        return _Call(continuation(changed, request), self._failed)
 
     intercept_unary_unary: Any = _intercept
     intercept_unary_stream: Any = _intercept

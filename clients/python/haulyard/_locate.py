@@ -41,7 +41,7 @@ class Locator:
         while batch := list(islice(rest, _BATCH)):
             ask = partial(self._ask, _lines(batch))
             table, ids = Retry(self._patience).call(ask)
-            answers += [table[n] for n in ids]
+            answers += map(table.__getitem__, ids)
         return answers
 
     def _ask(self, lines: bytes) -> tuple[list[Location], Iterable[int]]:

@@ -58,7 +58,9 @@ func TestFetchIsWatchedToItsEndAndListed(t *testing.T) {
 }
 
 func TestWatchReattachesAfterACrash(t *testing.T) {
-	client, restartOnce := secure(t), sync.OnceFunc(restart)
+	var crash sync.WaitGroup
+	defer crash.Wait()
+	client, restartOnce := secure(t), sync.OnceFunc(func() { crash.Go(restart) })
 	var states []commonv1.JobState
 	for job, err := range client.WatchFetch(t.Context(), startFetch(t, client, "slow", mib)) {
 		states = append(states, must(job, err).Info.State)

@@ -4,6 +4,7 @@ import os
 import random
 import socket
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -26,7 +27,7 @@ def start_fetch(client: Client, directory: str, bandwidth: int = 0) -> str:
     request = fetch_pb2.CreateJobRequest(
         url=f"{os.environ['YARD_FTP']}/{directory}",
         destination=f"python/{directory}",
-        options={"settle": {}, "bandwidth": bandwidth},
+        options={"settle": {}, "bandwidth": bandwidth, "fresh": True},
     )
     return client.fetch.CreateJob(request).job.info.id
 
@@ -44,8 +45,10 @@ def test_fetch_is_watched_to_its_end_and_listed(client: Client) -> None:
 def test_watch_reattaches_after_a_crash(client: Client, restart: Callable) -> None:
     watch = client.watch_fetch(start_fetch(client, "slow", bandwidth=1 << 20))
     assert next(watch).info.state == job_pb2.JOB_STATE_RUNNING
-    restart()
-    *_, job = watch
+    with ThreadPoolExecutor() as pool:
+        rest = pool.submit(list, watch)
+        restart()
+    *_, job = rest.result()
     assert job.info.state == job_pb2.JOB_STATE_SUCCEEDED
 
 
@@ -149,7 +152,7 @@ def test_unknown_authority_is_not_trusted() -> None:
 def test_error_for_a_very_long_key_arrives_whole(client: Client) -> None:
     # grpc drops a share of the statuses that are somewhat too large, so ask often.
     for _ in range(20):
-        with pytest.raises(haulyard.Error, match="键") as raised:
+        with pytest.raises(haulyard.Error, match="键.*does not exist$") as raised:
             client.open("键" * 1365)
         assert raised.value.reason == error_pb2.ERROR_REASON_OBJECT_NOT_FOUND
         with pytest.raises(haulyard.Error, match="4,?096") as raised:

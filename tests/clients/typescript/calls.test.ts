@@ -34,8 +34,8 @@ test("a watch reattaches after a crash", async (t) => {
   const client = connect(t);
   const watch = client.watchFetch(await startFetch(client, "slow", 1n << 20n));
   assert.equal((await watch.next()).value.info.state, JobState.RUNNING);
-  await restart();
-  assert.equal((await collect(watch)).at(-1)?.info?.state, JobState.SUCCEEDED);
+  const [rest] = await Promise.all([collect(watch), restart()]);
+  assert.equal(rest.at(-1)?.info?.state, JobState.SUCCEEDED);
 });
 
 test("a sweep joins large values, and keeps bytes", async (t) => {
