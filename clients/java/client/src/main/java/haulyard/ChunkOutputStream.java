@@ -1,0 +1,110 @@
+package haulyard;
+
+import java.io.IOException;
+import java.io.OutputStream;
+import java.util.Objects;
+
+/**
+ * Writes one object, across broken connections. <b>Only {@link #commit} stores it.</b> A
+ * try-with-resources block closes its stream after an exception too, so {@link #close} cannot take
+ * the data to be whole. {@link #flush} does nothing. For one thread at a time.
+ */
+public final class ChunkOutputStream extends OutputStream {
+  private final Upload upload;
+  private final byte[] oneByte = new byte[1];
+  private byte[] piece;
+  private int filled;
+
+  /** Committed, aborted or closed. */
+  private boolean ended;
+
+  /** Thrown from then on, so that a wrapper which swallows it cannot lead to a short object. */
+  private HaulyardException failure;
+
+  ChunkOutputStream(Upload upload) {
+    this.upload = upload;
+    this.piece = upload.emptyPiece();
+  }
+
+  @Override
+  public void write(int value) throws IOException {
+    oneByte[0] = (byte) value;
+    write(oneByte, 0, 1);
+  }
+
+  @Override
+  public void write(byte[] bytes, int offset, int length) throws IOException {
+    Objects.checkFromIndexSize(offset, length, bytes.length);
+    requireOpen();
+    for (int done = 0; done < length; ) {
+      if (filled == piece.length) {
+        sendPiece();
+      }
+      int count = Math.min(length - done, piece.length - filled);
+      System.arraycopy(bytes, offset + done, piece, filled, count);
+      filled += count;
+      done += count;
+    }
+  }
+
+  /**
+   * Stores the object, and returns once it is on disk. Flush or finish any stream that wraps this
+   * one first.
+   */
+  public haulyard.chunkstore.v1.Object commit() throws IOException {
+    requireOpen();
+    try {
+      haulyard.chunkstore.v1.Object stored = upload.finish(piece, filled);
+      ended = true;
+      return stored;
+    } catch (HaulyardException thrown) {
+      throw fail(thrown);
+    }
+  }
+
+  /** Gives the object up, and leaves its key as it was. After a commit it does nothing. */
+  public void abort() {
+    if (!ended && failure == null) {
+      upload.abort();
+    }
+    ended = true;
+  }
+
+  /**
+   * Does nothing after {@link #commit} or {@link #abort}.
+   *
+   * @throws IOException otherwise, having aborted, so that a forgotten commit is not silent
+   */
+  @Override
+  public void close() throws IOException {
+    if (!ended) {
+      abort();
+      throw new IOException("the stream was closed without a successful commit()", failure);
+    }
+  }
+
+  private void sendPiece() throws IOException {
+    try {
+      upload.send(piece);
+    } catch (HaulyardException thrown) {
+      throw fail(thrown);
+    }
+    piece = upload.emptyPiece();
+    filled = 0;
+  }
+
+  private void requireOpen() throws IOException {
+    if (failure != null) {
+      throw failure.asIoException();
+    }
+    if (ended) {
+      throw new IOException("the stream is already committed, aborted or closed");
+    }
+  }
+
+  private IOException fail(HaulyardException thrown) {
+    failure = thrown;
+    upload.abort();
+    return thrown.asIoException();
+  }
+}
