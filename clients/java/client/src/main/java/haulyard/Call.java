@@ -15,15 +15,19 @@ final class Call<Q, R> implements AutoCloseable {
 
   private final BlockingClientCall<Q, R> call;
 
+  /** Opens a call that takes a stream of requests. */
   Call(Connection connection, MethodDescriptor<Q, R> method) {
-    call = ClientCalls.blockingBidiStreamingCall(connection.channel, method, OPTIONS);
+    this(ClientCalls.blockingBidiStreamingCall(connection.channel, method, OPTIONS));
+  }
+
+  private Call(BlockingClientCall<Q, R> call) {
+    this.call = call;
   }
 
   /** Makes a call whose only request is this one. */
   static <Q, R> Call<Q, R> of(Connection connection, MethodDescriptor<Q, R> method, Q request) {
-    Call<Q, R> call = new Call<>(connection, method);
-    call.sendLast(request);
-    return call;
+    return new Call<>(
+        ClientCalls.blockingV2ServerStreamingCall(connection.channel, method, OPTIONS, request));
   }
 
   void send(Q request) {
