@@ -60,5 +60,5 @@ run_tests() {
 }
 
 run_linters() {
-  echo "The function is linted with the Java client." >&2
+  lint_modules hive engines
 }

@@ -28,20 +28,35 @@ with_client() {
   java -cp "$java_project/scenario/target/classes:$(cat "$java_project/classpath")" "$@"
 }
 
+# A server at YARD_MUTUAL that requires a client certificate, such as its own.
+start_mutual() {
+  local port
+  port=$(free_port)
+  export YARD_MUTUAL=https://localhost:$port YARD_CERT=$state/localhost.pem YARD_KEY=$state/localhost.key
+  start java-mutual '"message":"ready"' "$YARD_BIN" serve iplocate --data "$state/java-mutual" \
+    --listen "127.0.0.1:$port" --tls-cert "$YARD_CERT" --tls-key "$YARD_KEY" --client-ca "$YARD_CA_FILE"
+}
+
 run_tests() {
   install_java
+  start_mutual
   maven scenario test
   readme_example clients/java/README.md java >"$java_project/Example.java"
   with_client -Dfile.encoding=UTF-8 -Dstdout.encoding=UTF-8 "$java_project/Example.java" |
     diff - <(readme_example clients/java/README.md text)
 }
 
-# This covers the Hive function and its tests too.
-run_linters() {
+# lint_modules MODULE...
+lint_modules() {
   local formatter=google-java-format-1.28.0-all-deps.jar
   copy_java
   [ -f "$tools/$formatter" ] || maven . --quiet --non-recursive dependency:copy -DoutputDirectory="$tools" \
     -Dartifact=com.google.googlejavaformat:google-java-format:1.28.0:jar:all-deps
-  git ls-files -z '*.java' | xargs -0 java -XX:TieredStopAtLevel=1 -jar "$tools/$formatter" --dry-run --set-exit-if-changed
-  maven . --quiet -Plint -Dspark=3.5.10 -Dscala=2.12 -Dhadoop=3.3.4 test-compile
+  find "${@/#/clients/java/}" -path '*/src/*.java' -print0 |
+    xargs -0 java -XX:TieredStopAtLevel=1 -jar "$tools/$formatter" --dry-run --set-exit-if-changed
+  maven . -Plint -Dspark=3.5.10 -Dscala=2.12 -Dhadoop=3.3.4 --projects "$(IFS=, && echo "$*")" test-compile
+}
+
+run_linters() {
+  lint_modules client scenario
 }

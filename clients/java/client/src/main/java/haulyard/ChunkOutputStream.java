@@ -1,5 +1,6 @@
 package haulyard;
 
+import haulyard.common.v1.ErrorReason;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.util.Objects;
@@ -49,7 +50,7 @@ public final class ChunkOutputStream extends OutputStream {
 
   /**
    * Stores the object, and returns once it is on disk. Flush or finish any stream that wraps this
-   * one first.
+   * one first. If the server is lost for good meanwhile, the key has its old object or this one.
    */
   public haulyard.chunkstore.v1.Object commit() throws IOException {
     requireOpen();
@@ -79,7 +80,11 @@ public final class ChunkOutputStream extends OutputStream {
   public void close() throws IOException {
     if (!ended) {
       abort();
-      throw new IOException("the stream was closed without a successful commit()", failure);
+      HaulyardException uncommitted =
+          new HaulyardException(
+              ErrorReason.ERROR_REASON_UNFINISHED_STREAM,
+              "the stream was closed without commit(), so nothing was stored");
+      throw (failure == null ? uncommitted : failure).asIoException();
     }
   }
 

@@ -5,6 +5,8 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.rpc.ErrorInfo;
 import haulyard.common.v1.ErrorReason;
 import io.grpc.Status;
+import io.grpc.StatusException;
+import io.grpc.StatusRuntimeException;
 import io.grpc.protobuf.StatusProto;
 import java.io.IOException;
 import java.util.Arrays;
@@ -28,13 +30,24 @@ public final class HaulyardException extends RuntimeException {
     this.passing = passing || reason == ErrorReason.ERROR_REASON_OVERLOADED;
   }
 
-  /** Finds the reason in what a stream or a generated stub has thrown. */
+  /**
+   * Finds the reason in what a stream or a generated stub has thrown. For an exception that no call
+   * caused, the reason is ERROR_REASON_UNSPECIFIED.
+   */
   public static HaulyardException from(Throwable thrown) {
     for (Throwable cause = thrown; cause != null; cause = cause.getCause()) {
       if (cause instanceof HaulyardException) {
         return (HaulyardException) cause;
       }
+      if (cause instanceof StatusException || cause instanceof StatusRuntimeException) {
+        return fromCall(cause);
+      }
     }
+    return new HaulyardException(
+        ErrorReason.ERROR_REASON_UNSPECIFIED, thrown.toString(), false, thrown);
+  }
+
+  private static HaulyardException fromCall(Throwable thrown) {
     Status status = Status.fromThrowable(thrown);
     Optional<ErrorReason> given = givenReason(thrown);
     if (given.isPresent()) {

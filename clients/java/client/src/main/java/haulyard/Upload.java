@@ -2,6 +2,7 @@ package haulyard;
 
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import com.google.common.util.concurrent.Futures;
 import com.google.protobuf.ByteString;
 import haulyard.chunkstore.v1.AbortWriteRequest;
 import haulyard.chunkstore.v1.ChunkStoreServiceGrpc;
@@ -21,6 +22,8 @@ import java.util.ArrayDeque;
 import java.util.Optional;
 import java.util.Queue;
 import java.util.UUID;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
 
 /**
  * The calls behind a {@link ChunkOutputStream}. After a broken one it resends its backlog, from a
@@ -30,6 +33,7 @@ final class Upload {
   /** Twice the server's interval between checkpoints, so that there is seldom a wait for one. */
   private static final long MOST_KEPT = 64 << 20;
 
+  private static final long ASK_EVERY = 4 << 20;
   private static final long QUERY_SECONDS = 10;
 
   private final Connection connection;
@@ -41,6 +45,7 @@ final class Upload {
   private final Queue<ByteString> unsent = new ArrayDeque<>();
 
   private Call<WriteRequest, WriteResponse> call;
+  private Future<QueryWriteResponse> asked;
 
   Upload(Connection connection, WriteHeader.Builder header) {
     this.connection = connection;
@@ -142,7 +147,24 @@ final class Upload {
     return call.receive().getObject();
   }
 
+  /** Learns how far the server is without stopping to ask, which would empty the pipeline. */
+  private void askAhead() {
+    if (asked != null && asked.isDone()) {
+      try {
+        backlog.release(Futures.getDone(asked).getDurable());
+      } catch (ExecutionException unanswered) {
+        // If that matters, the backlog fills, and the query that follows meets the same failure.
+      }
+      asked = null;
+    }
+    boolean due = backlog.size() > MOST_KEPT / 2 && backlog.end().getOffset() % ASK_EVERY == 0;
+    if (asked == null && due) {
+      asked = ChunkStoreServiceGrpc.newFutureStub(connection.channel).queryWrite(queryRequest());
+    }
+  }
+
   private void awaitRoom() {
+    askAhead();
     for (long pause = 1; backlog.size() >= MOST_KEPT; pause = Math.min(100, 2 * pause)) {
       QueryWriteResponse state = query();
       if (!state.hasDurable() || !backlog.release(state.getDurable())) {
@@ -185,16 +207,8 @@ final class Upload {
 
   /** The reply is empty if the server does not know the upload. */
   private QueryWriteResponse query() {
-    QueryWriteRequest request =
-        QueryWriteRequest.newBuilder()
-            .setKey(header.getKey())
-            .setKeyRaw(header.getKeyRaw())
-            .setTable(header.getTable())
-            .setFamily(header.getFamily())
-            .setUploadId(header.getUploadId())
-            .build();
     try {
-      return stub.withDeadlineAfter(QUERY_SECONDS, SECONDS).queryWrite(request);
+      return stub.withDeadlineAfter(QUERY_SECONDS, SECONDS).queryWrite(queryRequest());
     } catch (StatusRuntimeException thrown) {
       HaulyardException failure = HaulyardException.from(thrown);
       switch (failure.reason()) {
@@ -210,7 +224,18 @@ final class Upload {
     }
   }
 
+  private QueryWriteRequest queryRequest() {
+    return QueryWriteRequest.newBuilder()
+        .setKey(header.getKey())
+        .setKeyRaw(header.getKeyRaw())
+        .setTable(header.getTable())
+        .setFamily(header.getFamily())
+        .setUploadId(header.getUploadId())
+        .build();
+  }
+
   private void hangUp() {
+    asked = null;
     if (call != null) {
       call.close();
       call = null;

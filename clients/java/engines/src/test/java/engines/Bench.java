@@ -9,14 +9,16 @@ import java.util.Objects;
 import java.util.stream.Stream;
 import org.apache.hadoop.io.Text;
 
-/** Times the function on each named table of answers, and prints rows of a Markdown table. */
+/** {@code Bench Text|String WORKLOAD...}: times the function, as rows of a Markdown table. */
 public final class Bench {
   private static final int PASSES = 20;
   private static final int CITY = 3;
 
   private Bench() {}
 
-  public static void main(String[] workloads) throws Exception {
+  public static void main(String[] arguments) throws Exception {
+    boolean asText = arguments[0].equals("Text");
+    String[] workloads = Arrays.copyOfRange(arguments, 1, arguments.length);
     ClassLoader jar = Function.loadJar();
     Function city = new Function(jar, Fixtures.snapshot(workloads[0]), "CITY");
     long before = heapInUse();
@@ -26,9 +28,8 @@ public final class Bench {
     long loaded = heapInUse();
 
     for (String workload : workloads) {
-      time(city, workload, true);
+      time(city, workload, asText);
     }
-    time(city, workloads[0], false);
 
     long grown = heapInUse() - loaded;
     System.out.printf(

@@ -1,5 +1,8 @@
 package engines;
 
+import static java.util.Arrays.asList;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+
 import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.Collectors;
@@ -7,6 +10,7 @@ import java.util.stream.IntStream;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.Test;
 
 /** Spark SQL with Hive support, in local mode. */
 class SparkTest extends SqlSuite {
@@ -38,6 +42,13 @@ class SparkTest extends SqlSuite {
     return spark.sql(statement).collectAsList().stream()
         .map(SparkTest::line)
         .collect(Collectors.toList());
+  }
+
+  /** Spark evaluates these while it optimises, outside any task. */
+  @Test
+  void inlineValuesFindTheAddedFile() {
+    assertEquals(
+        asList("福州市"), sql("SELECT get_ip_location_new(ip, 'CITY') FROM VALUES ('1.0.1.1') t(ip)"));
   }
 
   private static String line(Row row) {

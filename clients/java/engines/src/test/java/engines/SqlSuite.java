@@ -68,6 +68,17 @@ abstract class SqlSuite {
   }
 
   @Test
+  void permanentFunctionBringsItsOwnSnapshot() throws Exception {
+    Path snapshot = Files.copy(Fixtures.snapshot("small"), scratch.resolve("own.snapshot"));
+    sql(
+        String.format(
+            "CREATE FUNCTION lasting AS '%s' USING JAR '%s', FILE '%s'",
+            Fixtures.CLASS, Fixtures.jar().toUri(), snapshot.toUri()));
+    sql(SETTING + "own.snapshot");
+    assertEquals(asList("北京市"), sql("SELECT lasting('128.0.0.1', 'CITY')"));
+  }
+
+  @Test
   void settingNamesAFileInHdfs() throws Exception {
     Configuration settings = new Configuration();
     settings.set(MiniDFSCluster.HDFS_MINIDFS_BASEDIR, scratch.resolve("hdfs").toString());

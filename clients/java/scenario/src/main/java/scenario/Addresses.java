@@ -88,7 +88,8 @@ final class Addresses {
 
   /** Visitors: the address of rank n comes about 1/n as often as the first. */
   private String skewed() {
-    return dotted((int) Math.pow(1e6, random.nextDouble()) * 0x9e3779b1);
+    int rank = (int) Math.pow(1e6, random.nextDouble());
+    return dotted(rank * 0x9e3779b1);
   }
 
   /** In a block that is in use, and often the first or last address of a network. */

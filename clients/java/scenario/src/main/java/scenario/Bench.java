@@ -24,7 +24,7 @@ import java.util.zip.CRC32C;
 
 /** {@code Bench SERVER}: times the client beside the generated stub, as rows of a table. */
 public final class Bench {
-  private static final int ROUNDS = 5;
+  private static final int ROUNDS = 3;
   private static final int BLOCK = 128 << 10;
   private static final int BLOCKS = 8 << 10;
   private static final String KEY = "java-bench";

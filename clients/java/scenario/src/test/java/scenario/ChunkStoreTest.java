@@ -93,7 +93,7 @@ class ChunkStoreTest extends Scenario {
 
     ChunkOutputStream forgotten = chunks.create("kept");
     forgotten.write(noise(size));
-    assertThrows(IOException.class, forgotten::close);
+    assertFails(ERROR_REASON_UNFINISHED_STREAM, forgotten::close);
     assertThrows(IOException.class, forgotten::commit);
 
     IllegalStateException thrown =

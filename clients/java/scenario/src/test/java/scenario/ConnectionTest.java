@@ -3,12 +3,14 @@ package scenario;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_JOB_NOT_FOUND;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_NOT_AUTHENTICATED;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_SERVER_UNREACHABLE;
+import static haulyard.common.v1.ErrorReason.ERROR_REASON_UNSPECIFIED;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import haulyard.Haulyard;
+import haulyard.HaulyardException;
 import haulyard.fetch.v1.GetJobRequest;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -27,6 +29,24 @@ class ConnectionTest extends Scenario {
     try (Haulyard plain = Haulyard.at(env(variable)).connect()) {
       assertEquals("福州市", plain.ipLocate().locate("1.0.1.1").getCity());
     }
+  }
+
+  @Test
+  void clientCertificateOpensAServerThatRequiresOne() {
+    Haulyard.Builder mutual = secure("YARD_MUTUAL").token(null);
+    try (Haulyard known =
+            mutual
+                .clientCertificate(Path.of(env("YARD_CERT")), Path.of(env("YARD_KEY")))
+                .connect();
+        Haulyard unknown = secure("YARD_MUTUAL").patience(Duration.ZERO).connect()) {
+      assertEquals("福州市", known.ipLocate().locate("1.0.1.1").getCity());
+      assertFails(ERROR_REASON_SERVER_UNREACHABLE, () -> unknown.ipLocate().locate("1.0.1.1"));
+    }
+  }
+
+  @Test
+  void unrelatedExceptionIsNotTakenForAFailedCall() {
+    assertEquals(ERROR_REASON_UNSPECIFIED, HaulyardException.from(new Exception()).reason());
   }
 
   @Test

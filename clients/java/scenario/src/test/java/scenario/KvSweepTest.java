@@ -18,7 +18,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 class KvSweepTest extends Scenario {
@@ -28,13 +27,13 @@ class KvSweepTest extends Scenario {
     return CreateJobRequest.newBuilder().setUrl(env("YARD_REDIS")).setId(id);
   }
 
-  private static Stream<String> users(int count) {
-    return IntStream.rangeClosed(1, count).mapToObj(n -> "user:" + n);
+  private static List<String> users(int count) {
+    return IntStream.rangeClosed(1, count).mapToObj(n -> "user:" + n).collect(Collectors.toList());
   }
 
   @Test
   void everyUploadedKeyGetsOneResult() {
-    yard.kvSweep().upload(job("java-users").build(), users(60_000)::iterator);
+    yard.kvSweep().upload(job("java-users").build(), users(60_000));
     Map<String, KeyResult> results =
         yard.kvSweep().results("java-users").stream()
             .collect(Collectors.toMap(KeyResult::getKey, result -> result));
@@ -73,18 +72,21 @@ class KvSweepTest extends Scenario {
 
   @Test
   void keysThatCannotAllBeReadMakeNoJob() {
-    Stream<String> failing =
-        users(60_000).map(key -> key.equals("user:50000") ? key.substring(99) : key);
+    Iterable<String> failing =
+        () ->
+            users(60_000).stream()
+                .map(key -> key.equals("user:50000") ? key.substring(99) : key)
+                .iterator();
     assertThrows(
         IndexOutOfBoundsException.class,
-        () -> yard.kvSweep().upload(job("java-cut").build(), failing::iterator));
+        () -> yard.kvSweep().upload(job("java-cut").build(), failing));
     assertFails(ERROR_REASON_JOB_NOT_FOUND, () -> yard.kvSweep().await("java-cut"));
   }
 
   @Test
   void resultsOfACancelledJobDoNotLookComplete() {
     CreateJobRequest slow = job("java-slow").setOptions(Options.newBuilder().setRate(10)).build();
-    yard.kvSweep().upload(slow, users(5000)::iterator);
+    yard.kvSweep().upload(slow, users(5000));
     yard.kvSweep().stub().cancelJob(CancelJobRequest.newBuilder().setId("java-slow").build());
     assertFails(ERROR_REASON_JOB_STATE, () -> yard.kvSweep().results("java-slow").forEach(r -> {}));
   }

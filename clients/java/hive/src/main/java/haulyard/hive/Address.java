@@ -8,6 +8,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
  */
 final class Address {
   static final long INVALID = -1;
+  private static final int DOT = '.' ^ '0';
 
   final long high;
   final long low;
@@ -36,27 +37,32 @@ final class Address {
     return ipv4 == INVALID ? colons(bare, 0, end) : new Address(0, 0xffffL << 32 | ipv4);
   }
 
-  /** Reads four decimal octets with nothing around them, or returns {@link #INVALID}. */
+  /**
+   * Reads four decimal octets with nothing around them, or returns {@link #INVALID}. It uses masks
+   * because octets vary in length at random, so that branches would be mispredicted.
+   */
   static long dotted(byte[] text, int from, int to) {
     long address = 0;
+    int negativeIfBad = 0;
     int at = from;
-    for (int octets = 1; ; octets++) {
-      int start = at;
-      int octet = 0;
-      while (at < to && at - start < 3 && isDigit(text[at])) {
-        octet = octet * 10 + text[at++] - '0';
-      }
-      if (at == start || octet > 255) {
-        return INVALID;
-      }
+    for (int octets = 0; octets < 4; octets++) {
+      int first = decimal(text, at, to);
+      int second = decimal(text, at + 1, to);
+      int third = decimal(text, at + 2, to);
+      int hasSecond = (second - 10) >> 31;
+      int hasThird = (third - 10) >> 31 & hasSecond;
+      int octet = first + ((9 * first + second) & hasSecond);
+      octet += (9 * octet + third) & hasThird;
+      at += 2 - hasSecond - hasThird;
+      negativeIfBad |= (9 - first) | (255 - octet) | -(decimal(text, at - 1, to) ^ DOT);
       address = address << 8 | octet;
-      if (octets == 4) {
-        return at == to ? address : INVALID;
-      }
-      if (at == to || text[at++] != '.') {
-        return INVALID;
-      }
     }
+    return negativeIfBad >= 0 && at == to + 1 ? address : INVALID;
+  }
+
+  /** A digit's value, and more than 9 for any other byte. Past the end there are dots. */
+  private static int decimal(byte[] text, int at, int to) {
+    return at < to ? (text[at] & 0xff) ^ '0' : DOT;
   }
 
   /** The text form of RFC 4291, section 2.2. */

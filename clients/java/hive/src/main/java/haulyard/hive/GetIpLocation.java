@@ -38,7 +38,6 @@ public final class GetIpLocation extends GenericUDF {
   private String source;
 
   private transient Converter[] converters;
-  private transient Text[] buffers;
 
   /** Null if the selector differs from row to row. */
   private transient Selector constantSelector;
@@ -52,7 +51,6 @@ public final class GetIpLocation extends GenericUDF {
           NAME + " takes an address, a selector and, optionally, what to give for a miss");
     }
     converters = new Converter[arguments.length];
-    buffers = new Text[arguments.length];
     for (int index = 0; index < arguments.length; index++) {
       String type = arguments[index].getTypeName();
       if (!type.matches("string|void|(var)?char\\(.*")) {
@@ -61,7 +59,6 @@ public final class GetIpLocation extends GenericUDF {
       }
       converters[index] =
           ObjectInspectorConverters.getConverter(arguments[index], writableStringObjectInspector);
-      buffers[index] = new Text();
     }
     constantSelector = null;
     if (arguments[SELECTOR] instanceof ConstantObjectInspector) {
@@ -82,34 +79,37 @@ public final class GetIpLocation extends GenericUDF {
     }
     Selector selector = constantSelector;
     if (selector == null) {
-      Text given = text(arguments, SELECTOR);
+      Text given = text(SELECTOR, arguments[SELECTOR].get());
       if (given == null) {
         return null;
       }
       selector = Selector.parse(given);
     }
-    Text ip = text(arguments, IP);
-    if (ip == null) {
-      return null;
-    }
-    int id = table.locate(ip.getBytes(), ip.getLength());
+    int id = locate(arguments[IP].get());
     if (id == Table.NOT_FOUND) {
-      return arguments.length > MISS ? text(arguments, MISS) : DEFAULT_MISS;
+      return arguments.length > MISS ? text(MISS, arguments[MISS].get()) : DEFAULT_MISS;
     }
     return table.names(selector)[id];
   }
 
-  private Text text(DeferredObject[] arguments, int index) throws HiveException {
-    Object value = arguments[index].get();
+  private int locate(Object ip) {
+    if (ip instanceof String) {
+      // Spark passes these, and Text's own encoder is slower than the whole look-up.
+      byte[] bytes = ((String) ip).getBytes(UTF_8);
+      return table.locate(bytes, bytes.length);
+    }
+    Text text = text(IP, ip);
+    return text == null ? Table.INVALID : table.locate(text.getBytes(), text.getLength());
+  }
+
+  /** Goes by the value's class first: Spark may use one instance for several copies of a call. */
+  private Text text(int argument, Object value) {
     if (value == null || value instanceof Text) {
       return (Text) value;
     }
-    if (value instanceof String) {
-      // Spark passes these, and Text's own encoder is slower than the whole look-up.
-      buffers[index].set(((String) value).getBytes(UTF_8));
-      return buffers[index];
-    }
-    return (Text) converters[index].convert(value);
+    return value instanceof String
+        ? new Text((String) value)
+        : (Text) converters[argument].convert(value);
   }
 
   /**

@@ -1,39 +1,70 @@
 package haulyard.hive;
 
-/** Narrows the search for an IPv4 address to the segments that share its leading bits. */
+import java.util.Arrays;
+
+/**
+ * Finds an IPv4 address's id, usually in two reads and with no search. Each run of /24 networks
+ * that have one answer is stored once, and a bitmap of where runs begin counts the way to it.
+ */
 final class Ipv4Index {
-  private static final int BITS = 16;
+  /** For each 32 networks: below, a bit for each that begins a run; above, the runs before them. */
+  private final long[] words = new long[1 << 19];
 
-  /** A segment's start above its id, so that the search leaves the answer in the cache. */
-  private final long[] entries;
+  /**
+   * An id or, for a network that is cut into parts, the complement of its first segment's index.
+   */
+  private final int[] runs;
 
-  /** For each value of the leading bits, the segment that holds the first such address. */
-  private final int[] firsts = new int[(1 << BITS) + 1];
+  /** Each segment's first address, and then the number of addresses. */
+  private final long[] starts;
+
+  private final int[] ids;
 
   Ipv4Index(Segments segments) {
-    entries = new long[segments.ids.length];
-    for (int index = 0; index < entries.length; index++) {
-      entries[index] = segments.high[index] >>> 1 | segments.ids[index];
-    }
-    int index = 0;
-    for (int prefix = 0; prefix < firsts.length; prefix++) {
-      while (index + 1 < entries.length
-          && entries[index + 1] >>> 31 <= (long) prefix << (32 - BITS)) {
-        index++;
+    ids = segments.ids;
+    starts = new long[ids.length + 1];
+    Arrays.setAll(starts, index -> index < ids.length ? segments.high[index] >>> 32 : 1L << 32);
+
+    int[] found = new int[2 * ids.length];
+    int count = 0;
+    for (int index = 0; index < ids.length; index++) {
+      long firstWhole = (starts[index] + 255) >> 8;
+      long end = starts[index + 1];
+      if (firstWhole < end >> 8) {
+        beginRun(firstWhole);
+        found[count++] = ids[index];
       }
-      firsts[prefix] = index;
+      // The segment holds a network's first address, but not its last.
+      if ((end & 255) != 0 && firstWhole <= end >> 8) {
+        beginRun(end >> 8);
+        found[count++] = ~index;
+      }
+    }
+    runs = Arrays.copyOf(found, count);
+
+    long before = 0;
+    for (int word = 0; word < words.length; word++) {
+      words[word] |= before << 32;
+      before += Integer.bitCount((int) words[word]);
     }
   }
 
+  private void beginRun(long network) {
+    words[(int) (network >> 5)] |= 1L << (network & 31);
+  }
+
   int find(long address) {
-    int prefix = (int) (address >>> (32 - BITS));
-    long probe = address << 31 | Integer.MAX_VALUE;
-    int first = firsts[prefix];
-    for (int left = firsts[prefix + 1] - first + 1; left > 1; left -= left >> 1) {
-      int half = left >> 1;
-      // A mask, not a branch, which would be mispredicted every other time.
-      first += half & ~(int) ((probe - entries[first + half]) >> 63);
+    int network = (int) (address >> 8);
+    long word = words[network >> 5];
+    int begun = Integer.bitCount((int) word << (31 - (network & 31)));
+    int run = runs[(int) (word >> 32) + begun - 1];
+    if (run >= 0) {
+      return run;
     }
-    return (int) entries[first] & Integer.MAX_VALUE;
+    int index = ~run;
+    while (starts[index + 1] <= address) {
+      index++;
+    }
+    return ids[index];
   }
 }
