@@ -18,7 +18,7 @@ pub(super) fn expire<W: Work>(root: &Path) -> Result<(), Fault> {
             let info = dir.read::<W>().ok()?.info;
             // A server's interrupted job waits for its server, however long that takes.
             let waits = info.on_server && info.state() == JobState::Running;
-            Some(!waits && dir.idle_for()? > info.retention?.try_into().ok()?)
+            Some(!waits && dir.idle_for()? > Duration::try_from(info.retention?).ok()?)
         };
         // Looked at again under the lock, since it may have been retried meanwhile.
         if expired() == Some(true)

@@ -26,8 +26,7 @@ pub(super) struct Intake {
     ended: bool,
     prefixes: Prefixes,
     largest: usize,
-    budget: Arc<Budget>,
-    held: Held,
+    charge: Arc<Charge>,
 }
 
 impl Intake {

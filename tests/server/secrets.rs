@@ -121,7 +121,10 @@ fn marked_secret_is_in_no_log_error_metric_reply_or_record() {
         sandbox
             .haulyard(["serve", "--help"])
             .env("HAULYARD_TOKEN", &token)
-            .env("HAULYARD_STORE", format!("cassandra://me:{MARK}@a/b")),
+            .env(
+                "HAULYARD_STORE",
+                format!("cassandra://me:{MARK}@127.0.0.1:1/b"),
+            ),
         Some(true),
     );
     expect(
