@@ -140,7 +140,7 @@ fn for_a_round() -> impl Fn(usize) -> bool {
 }
 
 async fn small(store: &Store, source: &Bytes, len: usize) -> [Figure; 2] {
-    let mut clients = join_all((0..IN_FLIGHT).map(|_| store.client())).await;
+    let mut clients = join_all((0..IN_FLIGHT).map(|number| store.client(number))).await;
     let contents = |number: usize| source.slice(number % (1 << 20)..).split_to(len);
     let mut stored = 0;
     let put = async |client: &mut Client, n| client.put(&key(n), contents(n)).await;
@@ -167,7 +167,7 @@ async fn small(store: &Store, source: &Bytes, len: usize) -> [Figure; 2] {
 }
 
 async fn large(store: &Store, contents: Bytes) -> [Figure; 2] {
-    let mut client = store.client().await;
+    let mut client = store.client(0).await;
     let megabytes = contents.len() as f64 / 1e6;
     let mut stored = 0;
     let puts = measure(async || {

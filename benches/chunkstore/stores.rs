@@ -43,7 +43,7 @@ pub struct Store {
 enum Running {
     Haulyard {
         _server: Box<Server>,
-        chunks: Chunks,
+        connections: Vec<Chunks>,
     },
     Http {
         _process: Process,
@@ -60,10 +60,10 @@ impl Store {
         let running = match kind {
             Kind::Haulyard => {
                 let server = Box::new(sandbox.serve(["chunkstore"]));
-                let chunks = Chunks::new(server.connection());
+                let connections = Vec::from([(); 2].map(|()| Chunks::new(server.connection())));
                 Running::Haulyard {
                     _server: server,
-                    chunks,
+                    connections,
                 }
             }
             Kind::Minio => http(minio(&sandbox, port)),
@@ -74,7 +74,7 @@ impl Store {
             _sandbox: sandbox,
         };
         // SeaweedFS listens before it has a volume to write to.
-        let mut client = store.client().await;
+        let mut client = store.client(0).await;
         let writable = async {
             while !client.try_put("first", vec![1; 1 << 20].into()).await {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -84,10 +84,12 @@ impl Store {
         store
     }
 
-    /// For one call at a time. Haulyard's share one HTTP/2 connection; the others have one each.
-    pub async fn client(&self) -> Client {
+    /// For one call at a time. Haulyard's share two HTTP/2 connections; the others have one each.
+    pub async fn client(&self, number: usize) -> Client {
         match &self.running {
-            Running::Haulyard { chunks, .. } => Client::Haulyard(chunks.clone()),
+            Running::Haulyard { connections, .. } => {
+                Client::Haulyard(connections[number % connections.len()].clone())
+            }
             Running::Http { port, .. } => {
                 let socket = TcpStream::connect(("127.0.0.1", *port)).await.unwrap();
                 socket.set_nodelay(true).unwrap();

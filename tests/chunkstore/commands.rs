@@ -133,6 +133,7 @@ fn mistakes_get_one_sentence_and_the_right_status() {
         ("stat none", 1, "does not exist"),
         ("rm none", 1, "does not exist"),
         ("ls --store .", 2, "is not a store"),
+        ("ls --store kept", 1, "Not a directory"),
         (
             "ls --store gopher://name:hunter2@127.0.0.1:1",
             2,

@@ -157,3 +157,20 @@ fn store_that_is_newer_or_has_lost_files_is_left_alone() {
     sandbox.write("data/chunkstore/FORMAT", b"HYCHUNKS\x01\0\0\0");
     assert_eq!(chunk(&sandbox, "get k").run().ok().stdout, b"kept");
 }
+
+#[test]
+fn damaged_index_is_reported() {
+    let sandbox = Sandbox::new();
+    chunk(&sandbox, "put k --label in=the-index").run().ok();
+    // Enough dead space for the first segment to be indexed and deleted.
+    for _ in 0..3 {
+        chunk(&sandbox, "put filler")
+            .run_with_input(&data(1, MIB))
+            .ok();
+    }
+    assert!(!sandbox.path(LOG).exists());
+    flip(find(&sandbox, b"the-index"));
+    for command in ["get k", "verify"] {
+        chunk(&sandbox, command).run().fails(1, "index is damaged");
+    }
+}

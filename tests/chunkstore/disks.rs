@@ -5,7 +5,7 @@ use std::{fs, io, time::Duration};
 use haulyard::{base::Reason, client::chunkstore::Chunks};
 
 use super::{MIB, assert_holds, data, reason, rig::until, store};
-use crate::support::{RunExt, Sandbox, Server, disk::Disk, tool};
+use crate::support::{RunExt, Sandbox, Server, disk::Disk, tool, wait_until};
 
 pub fn serve_on(sandbox: &Sandbox, directory: &std::path::Path) -> (Server, Chunks) {
     let server = sandbox.serve(["chunkstore", "--store", directory.to_str().unwrap()]);
@@ -110,4 +110,31 @@ async fn disk_that_another_program_fills_still_allows_reads_restarts_and_deletes
     assert_holds(&chunks, "large", &large).await;
     assert_eq!(chunks.delete("large", None).await, Ok(true));
     until("room", async || store(&chunks, "new", &small).await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn health_follows_a_disk_that_refuses_writes_for_a_while() {
+    let (sandbox, disk) = (Sandbox::new(), Disk::ext4(64));
+    let (server, chunks) = serve_on(&sandbox, &disk.path());
+    store(&chunks, "k", &"old".into()).await.unwrap();
+    let log = disk.path().join("log/0000000000.log");
+    let health = || {
+        sandbox
+            .haulyard(["health", "--server", &server.address])
+            .run()
+            .code
+    };
+
+    tool("chattr").arg("+i").arg(&log).run().ok();
+    assert_eq!(
+        reason(store(&chunks, "k", &"new".into()).await),
+        Reason::SystemError
+    );
+    wait_until("NOT_SERVING", || health() == Some(1));
+    assert_holds(&chunks, "k", b"old").await;
+
+    tool("chattr").arg("-i").arg(&log).run().ok();
+    wait_until("SERVING", || health() == Some(0));
+    store(&chunks, "k", &"new".into()).await.unwrap();
 }

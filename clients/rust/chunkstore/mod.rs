@@ -1,6 +1,7 @@
 //! ChunkStore, with checksums checked at both ends, and broken calls resumed.
 
 mod checksum;
+mod kept;
 mod reader;
 mod retry;
 mod upload;

@@ -1,19 +1,16 @@
 //! The task behind a `Writer`. It keeps what the server has not made durable, and after a broken
 //! call sends that again, from a position whose checksum it has compared with its own.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Chunks, Object, Position, Retry, WriteOptions, Writer, present, request};
+use super::{Chunks, Object, Position, Retry, WriteOptions, Writer, kept::Kept, present, request};
 use crate::{
     base::{Fault, Reason, backoff::Backoff},
     proto::chunkstore::v1::{
@@ -21,7 +18,12 @@ use crate::{
     },
 };
 
-pub const MESSAGE: usize = 128 << 10;
+/// The server keeps buffers of a message's size for as long as the call is open. So only an upload
+/// that is fast, of which there can be few at once, gets the large messages that speed it further.
+const SMALL_MESSAGE: usize = 64 << 10;
+pub const LARGE_MESSAGE: usize = 512 << 10;
+/// Fast is this much in this time, which is more than buffers on the way can soak up.
+const FAST: (usize, Duration) = (16 << 20, Duration::from_millis(100));
 /// Twice the server's interval between checkpoints, so that there is seldom a wait for one.
 const MOST_KEPT_BYTES: u64 = 64 << 20;
 /// A call that lasted this long before it broke was working.
@@ -33,45 +35,51 @@ pub enum Order {
     Finish,
 }
 
-/// The stream from `start` to `end`.
-#[derive(Default)]
-struct Kept {
-    start: Position,
-    /// Each with the position of its end.
-    pieces: VecDeque<(Bytes, Position)>,
-    end: Position,
+/// The messages of one call.
+struct Outbox {
+    steps: mpsc::Sender<WriteRequest>,
+    message_len: usize,
+    sent: usize,
+    since: Instant,
 }
 
-impl Kept {
-    fn push(&mut self, data: Bytes) {
-        self.end.advance(&data);
-        self.pieces.push_back((data, self.end));
+impl Outbox {
+    fn new(steps: mpsc::Sender<WriteRequest>) -> Self {
+        Self {
+            steps,
+            message_len: SMALL_MESSAGE,
+            sent: 0,
+            since: Instant::now(),
+        }
     }
 
-    fn len(&self) -> u64 {
-        self.end.offset - self.start.offset
+    /// Never returns if the call has ended, whose reply is then about to say why.
+    async fn send(&self, step: Step) {
+        if self
+            .steps
+            .send(WriteRequest { step: Some(step) })
+            .await
+            .is_err()
+        {
+            std::future::pending().await
+        }
     }
 
-    /// Drops what comes before `durable`, if that is a position in this stream.
-    fn release(&mut self, durable: Position) -> bool {
-        let before = |(_, end): &(Bytes, Position)| end.offset <= durable.offset;
-        let whole = self.pieces.partition_point(before);
-        let mut own = whole
-            .checked_sub(1)
-            .map_or(self.start, |n| self.pieces[n].1);
-        let into_next = durable.offset.saturating_sub(own.offset) as usize;
-        if let Some((next, _)) = self.pieces.get(whole) {
-            own.advance(&next[..into_next]);
+    async fn send_data(&mut self, mut data: Bytes) {
+        while !data.is_empty() {
+            let piece = data.split_to(data.len().min(self.message_len));
+            self.sent += piece.len();
+            self.send(Step::Data(piece)).await;
+            if self.sent >= FAST.0 {
+                let is_fast = self.since.elapsed() < FAST.1;
+                self.message_len = if is_fast {
+                    LARGE_MESSAGE
+                } else {
+                    SMALL_MESSAGE
+                };
+                (self.sent, self.since) = (0, Instant::now());
+            }
         }
-        if own != durable {
-            return false;
-        }
-        self.pieces.drain(..whole);
-        if let Some((next, _)) = self.pieces.front_mut() {
-            next.advance(into_next);
-        }
-        self.start = durable;
-        true
     }
 }
 
@@ -96,18 +104,13 @@ impl Upload {
         id: String,
         resume: Option<Position>,
     ) -> Self {
-        let start = resume.unwrap_or_default();
         Self {
             chunks: chunks.clone(),
             key: Bytes::copy_from_slice(key),
             options,
             id,
             outlives_writer: resume.is_some(),
-            kept: Kept {
-                start,
-                end: start,
-                ..Kept::default()
-            },
+            kept: Kept::starting_at(resume.unwrap_or_default()),
             outstanding: None,
             writer_gone: false,
         }
@@ -221,12 +224,7 @@ impl Upload {
         orders: &mut mpsc::Receiver<Order>,
         steps: mpsc::Sender<WriteRequest>,
     ) -> Result<(), Fault> {
-        // If the call has ended, its reply is about to say why.
-        let send = async |step| {
-            if steps.send(WriteRequest { step: Some(step) }).await.is_err() {
-                std::future::pending().await
-            }
-        };
+        let mut out = Outbox::new(steps);
         let (options, resume) = (Some(self.options.clone()), Some(self.kept.start));
         let upload_id = self.id.clone();
         let header = request!(
@@ -238,33 +236,33 @@ impl Upload {
                 resume
             }
         );
-        send(Step::Header(header)).await;
+        out.send(Step::Header(header)).await;
         for index in 0..self.kept.pieces.len() {
-            send(Step::Data(self.kept.pieces[index].0.clone())).await;
+            out.send_data(self.kept.pieces[index].0.clone()).await;
         }
         loop {
             match self.outstanding {
                 Some(Order::Finish) => {
                     let (size, crc32c) = (Some(self.kept.end.offset), Some(self.kept.end.crc32c));
-                    send(Step::Finish(Finish { size, crc32c })).await;
+                    out.send(Step::Finish(Finish { size, crc32c })).await;
                     return Ok(());
                 }
                 Some(_) => {
-                    send(Step::Flush(Flush {})).await;
-                    self.await_durable(&steps, |kept, chunk_size| kept < chunk_size)
+                    out.send(Step::Flush(Flush {})).await;
+                    self.await_durable(&out.steps, |kept, chunk_size| kept < chunk_size)
                         .await?;
                     if let Some(Order::Sync(reply)) = self.outstanding.take() {
                         let _ = reply.send(self.kept.start.offset);
                     }
                 }
                 None if self.kept.len() >= MOST_KEPT_BYTES => {
-                    self.await_durable(&steps, |kept, _| kept < MOST_KEPT_BYTES)
+                    self.await_durable(&out.steps, |kept, _| kept < MOST_KEPT_BYTES)
                         .await?;
                 }
                 None => match orders.recv().await {
                     Some(Order::Data(data)) => {
                         self.kept.push(data.clone());
-                        send(Step::Data(data)).await;
+                        out.send_data(data).await;
                     }
                     None => {
                         self.writer_gone = true;
@@ -318,24 +316,4 @@ fn dropped() -> Fault {
 fn lost() -> Fault {
     let message = "the upload was taken over or aborted, or it expired; start it again";
     Fault::new(Reason::Superseded, message)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_position_in_our_own_stream_releases_data() {
-        let mut kept = Kept::default();
-        for piece in ["abc", "def", "gh"] {
-            kept.push(piece.into());
-        }
-        assert!(!kept.release(Position::after(b"abXd")));
-        assert!(!kept.release(Position::after(b"abcdefghi")));
-        assert!(kept.release(Position::after(b"abcd")));
-        assert_eq!((kept.len(), &kept.pieces[0].0[..]), (4, &b"ef"[..]));
-        assert!(!kept.release(Position::after(b"abc")));
-        assert!(kept.release(Position::after(b"abcdefgh")));
-        assert!(kept.pieces.is_empty());
-    }
 }

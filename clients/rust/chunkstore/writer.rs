@@ -17,7 +17,7 @@ use tokio_util::sync::PollSender;
 
 use super::{
     Object,
-    upload::{MESSAGE, Order, Upload},
+    upload::{LARGE_MESSAGE, Order, Upload},
 };
 use crate::base::Fault;
 
@@ -51,7 +51,7 @@ impl Writer {
     pub async fn send(&mut self, mut data: Bytes) -> Result<(), Fault> {
         while !data.is_empty() {
             poll_fn(|context| self.poll_ready(context)).await?;
-            self.order(Order::Data(data.split_to(data.len().min(MESSAGE))));
+            self.order(Order::Data(data.split_to(data.len().min(LARGE_MESSAGE))));
         }
         Ok(())
     }
@@ -132,10 +132,10 @@ impl AsyncWrite for Writer {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if self.buffer.len() >= MESSAGE || self.orders.is_closed() {
+        if self.buffer.len() >= LARGE_MESSAGE || self.orders.is_closed() {
             ready!(self.poll_ready(context)).map_err(io::Error::other)?;
         }
-        let len = bytes.len().min(MESSAGE - self.buffer.len());
+        let len = bytes.len().min(LARGE_MESSAGE - self.buffer.len());
         self.buffer.extend_from_slice(&bytes[..len]);
         Poll::Ready(Ok(len))
     }

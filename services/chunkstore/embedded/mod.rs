@@ -125,7 +125,9 @@ fn claim(directory: &Path) -> Result<Lock, Fault> {
     let shown = directory.display();
     let opening = || format!("open the store {shown}");
     let marker = directory.join("FORMAT");
-    durable::create_dir_all(directory).doing(opening)?;
+    if !directory.exists() {
+        durable::create_dir_all(directory).doing(opening)?;
+    }
     let is_foreign = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         name != "lock" && name != "lost+found" && !name.as_encoded_bytes().starts_with(b".")
