@@ -27,7 +27,7 @@ def cut(items: list[Any], size: int) -> list[list[Any]]:
 
 def lines(keys: Iterable[bytes], values: Iterable[bytes | None]) -> bytes:
     pairs = zip(keys, values, strict=True)
-    return b"".join([b"%b\t%b\n" % pair for pair in pairs if pair[1] is not None])
+    return b"".join([b"%b\t%b\n" % (k, v) for k, v in pairs if v is not None])
 
 
 def connect(port: int) -> Any:
@@ -38,7 +38,9 @@ def mget(port: int, keys: Keys) -> Iterator[bytes]:
     """A second thread keeps Redis busy while the first one formats."""
     client = connect(port)
     with ThreadPoolExecutor(2) as pool:
-        yield from pool.map(lambda part: lines(part, client.mget(part)), cut(keys, 5000))
+        yield from pool.map(
+            lambda part: lines(part, client.mget(part)), cut(keys, 5000)
+        )
 
 
 def hashes(port: int, keys: Keys) -> Iterator[bytes]:
@@ -48,7 +50,10 @@ def hashes(port: int, keys: Keys) -> Iterator[bytes]:
         for key in part:
             pipeline.execute_command("HGETALL", key)
         texts = (
-            json.dumps({f.decode(): v.decode() for f, v in fields.items()}, separators=(",", ":"))
+            json.dumps(
+                {f.decode(): v.decode() for f, v in fields.items()},
+                separators=(",", ":"),
+            )
             for fields in pipeline.execute()
         )
         yield lines(part, (text.encode() for text in texts))
@@ -67,7 +72,9 @@ def cluster_by_slot(port: int, keys: Keys) -> Iterator[bytes]:
         buckets[crc_hqx(key, 0) % SLOTS].append(key)
     for first, last, node, *_ in connect(port).execute_command("CLUSTER", "SLOTS"):
         client = connect(node[1])
-        for group in cut([bucket for bucket in buckets[first : last + 1] if bucket], 64):
+        for group in cut(
+            [bucket for bucket in buckets[first : last + 1] if bucket], 64
+        ):
             pipeline = client.pipeline(transaction=False)
             for bucket in group:
                 pipeline.execute_command("MGET", *bucket)
@@ -80,11 +87,14 @@ def get_each(port: int, keys: Keys) -> bytes:
 
 def one_get_a_key(port: int, keys: Keys) -> Iterator[bytes]:
     with multiprocessing.Pool(32) as pool:
-        yield from pool.starmap(get_each, [(port, part) for part in cut(keys, len(keys) // 32 + 1)])
+        yield from pool.starmap(
+            get_each, [(port, part) for part in cut(keys, len(keys) // 32 + 1)]
+        )
 
 
 METHODS: dict[str, Callable[[int, Keys], Iterator[bytes]]] = {
-    method.__name__: method for method in (mget, hashes, cluster_stock, cluster_by_slot, one_get_a_key)
+    method.__name__: method
+    for method in (mget, hashes, cluster_stock, cluster_by_slot, one_get_a_key)
 }
 
 
