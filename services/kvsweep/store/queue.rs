@@ -22,7 +22,7 @@ use crate::{
 pub const SLOTS: usize = 16384;
 /// How many bytes of keys are put in order at a time. Changing this, or the order, changes what a
 /// stored [`Place`] means, and so needs a new version of the checkpoint.
-const RUN: usize = if cfg!(test) { 300 } else { 16 << 20 };
+const RUN: usize = if cfg!(test) { 300 } else { 8 << 20 };
 const REDIRECTED: u8 = 128;
 
 /// What to ask about a key.
