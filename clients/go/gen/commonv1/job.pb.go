@@ -9,6 +9,7 @@ package commonv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -109,7 +110,9 @@ type JobInfo struct {
 	// When it ended, if it has.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// A server made it, and resumes it. Otherwise a command ran it in its own process.
-	OnServer      bool `protobuf:"varint,8,opt,name=on_server,json=onServer,proto3" json:"on_server,omitempty"`
+	OnServer bool `protobuf:"varint,8,opt,name=on_server,json=onServer,proto3" json:"on_server,omitempty"`
+	// How long it is kept once it has stopped, as its maker's `--job-retention` said.
+	Retention     *durationpb.Duration `protobuf:"bytes,9,opt,name=retention,proto3" json:"retention,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,11 +203,18 @@ func (x *JobInfo) GetOnServer() bool {
 	return false
 }
 
+func (x *JobInfo) GetRetention() *durationpb.Duration {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
 var File_haulyard_common_v1_job_proto protoreflect.FileDescriptor
 
 const file_haulyard_common_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x1chaulyard/common/v1/job.proto\x12\x12haulyard.common.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ehaulyard/common/v1/error.proto\"\xd3\x02\n" +
+	"\x1chaulyard/common/v1/job.proto\x12\x12haulyard.common.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ehaulyard/common/v1/error.proto\"\x8c\x03\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x122\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1c.haulyard.common.v1.JobStateR\x05state\x12 \n" +
@@ -214,7 +224,8 @@ const file_haulyard_common_v1_job_proto_rawDesc = "" +
 	"\vcreate_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x125\n" +
 	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1b\n" +
-	"\ton_server\x18\b \x01(\bR\bonServer*\xb9\x01\n" +
+	"\ton_server\x18\b \x01(\bR\bonServer\x127\n" +
+	"\tretention\x18\t \x01(\v2\x19.google.protobuf.DurationR\tretention*\xb9\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11JOB_STATE_RUNNING\x10\x01\x12\x17\n" +
@@ -243,17 +254,19 @@ var file_haulyard_common_v1_job_proto_goTypes = []any{
 	(*JobInfo)(nil),               // 1: haulyard.common.v1.JobInfo
 	(ErrorReason)(0),              // 2: haulyard.common.v1.ErrorReason
 	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 4: google.protobuf.Duration
 }
 var file_haulyard_common_v1_job_proto_depIdxs = []int32{
 	0, // 0: haulyard.common.v1.JobInfo.state:type_name -> haulyard.common.v1.JobState
 	2, // 1: haulyard.common.v1.JobInfo.reason:type_name -> haulyard.common.v1.ErrorReason
 	3, // 2: haulyard.common.v1.JobInfo.create_time:type_name -> google.protobuf.Timestamp
 	3, // 3: haulyard.common.v1.JobInfo.end_time:type_name -> google.protobuf.Timestamp
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 4: haulyard.common.v1.JobInfo.retention:type_name -> google.protobuf.Duration
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_haulyard_common_v1_job_proto_init() }

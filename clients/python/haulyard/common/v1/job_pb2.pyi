@@ -5,6 +5,7 @@ isort:skip_file
 
 import builtins
 import google.protobuf.descriptor
+import google.protobuf.duration_pb2
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
@@ -73,6 +74,7 @@ class JobInfo(google.protobuf.message.Message):
     CREATE_TIME_FIELD_NUMBER: builtins.int
     END_TIME_FIELD_NUMBER: builtins.int
     ON_SERVER_FIELD_NUMBER: builtins.int
+    RETENTION_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Names the job within its service."""
     state: global___JobState.ValueType
@@ -93,6 +95,10 @@ class JobInfo(google.protobuf.message.Message):
     def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it ended, if it has."""
 
+    @property
+    def retention(self) -> google.protobuf.duration_pb2.Duration:
+        """How long it is kept once it has stopped, as its maker's `--job-retention` said."""
+
     def __init__(
         self,
         *,
@@ -104,8 +110,9 @@ class JobInfo(google.protobuf.message.Message):
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         on_server: builtins.bool = ...,
+        retention: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["create_time", b"create_time", "end_time", b"end_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "description", b"description", "end_time", b"end_time", "id", b"id", "message", b"message", "on_server", b"on_server", "reason", b"reason", "state", b"state"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time", "end_time", b"end_time", "retention", b"retention"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "description", b"description", "end_time", b"end_time", "id", b"id", "message", b"message", "on_server", b"on_server", "reason", b"reason", "retention", b"retention", "state", b"state"]) -> None: ...
 
 global___JobInfo = JobInfo

@@ -4,8 +4,8 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
-import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { ErrorReason } from "./error_pb.js";
 import { file_haulyard_common_v1_error } from "./error_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file haulyard/common/v1/job.proto.
  */
 export const file_haulyard_common_v1_job: GenFile = /*@__PURE__*/
-  fileDesc("ChxoYXVseWFyZC9jb21tb24vdjEvam9iLnByb3RvEhJoYXVseWFyZC5jb21tb24udjEiiwIKB0pvYkluZm8SCgoCaWQYASABKAkSKwoFc3RhdGUYAiABKA4yHC5oYXVseWFyZC5jb21tb24udjEuSm9iU3RhdGUSEwoLZGVzY3JpcHRpb24YAyABKAkSDwoHbWVzc2FnZRgEIAEoCRIvCgZyZWFzb24YBSABKA4yHy5oYXVseWFyZC5jb21tb24udjEuRXJyb3JSZWFzb24SLwoLY3JlYXRlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglvbl9zZXJ2ZXIYCCABKAgquQEKCEpvYlN0YXRlEhkKFUpPQl9TVEFURV9VTlNQRUNJRklFRBAAEhUKEUpPQl9TVEFURV9SVU5OSU5HEAESFwoTSk9CX1NUQVRFX1NVQ0NFRURFRBACEhgKFEpPQl9TVEFURV9JTkNPTVBMRVRFEAMSFAoQSk9CX1NUQVRFX0ZBSUxFRBAEEhcKE0pPQl9TVEFURV9DQU5DRUxMRUQQBRIZChVKT0JfU1RBVEVfSU5URVJSVVBURUQQBkIMQghKb2JQcm90b1ABYgZwcm90bzM", [file_google_protobuf_timestamp, file_haulyard_common_v1_error]);
+  fileDesc("ChxoYXVseWFyZC9jb21tb24vdjEvam9iLnByb3RvEhJoYXVseWFyZC5jb21tb24udjEiuQIKB0pvYkluZm8SCgoCaWQYASABKAkSKwoFc3RhdGUYAiABKA4yHC5oYXVseWFyZC5jb21tb24udjEuSm9iU3RhdGUSEwoLZGVzY3JpcHRpb24YAyABKAkSDwoHbWVzc2FnZRgEIAEoCRIvCgZyZWFzb24YBSABKA4yHy5oYXVseWFyZC5jb21tb24udjEuRXJyb3JSZWFzb24SLwoLY3JlYXRlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglvbl9zZXJ2ZXIYCCABKAgSLAoJcmV0ZW50aW9uGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uKrkBCghKb2JTdGF0ZRIZChVKT0JfU1RBVEVfVU5TUEVDSUZJRUQQABIVChFKT0JfU1RBVEVfUlVOTklORxABEhcKE0pPQl9TVEFURV9TVUNDRUVERUQQAhIYChRKT0JfU1RBVEVfSU5DT01QTEVURRADEhQKEEpPQl9TVEFURV9GQUlMRUQQBBIXChNKT0JfU1RBVEVfQ0FOQ0VMTEVEEAUSGQoVSk9CX1NUQVRFX0lOVEVSUlVQVEVEEAZCDEIISm9iUHJvdG9QAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_haulyard_common_v1_error]);
 
 /**
  * What every job has, whichever service runs it.
@@ -77,6 +77,13 @@ export type JobInfo = Message<"haulyard.common.v1.JobInfo"> & {
    * @generated from field: bool on_server = 8;
    */
   onServer: boolean;
+
+  /**
+   * How long it is kept once it has stopped, as its maker's `--job-retention` said.
+   *
+   * @generated from field: google.protobuf.Duration retention = 9;
+   */
+  retention?: Duration;
 };
 
 /**
