@@ -28,18 +28,8 @@ with_client() {
   java -cp "$java_project/scenario/target/classes:$(cat "$java_project/classpath")" "$@"
 }
 
-# A server at YARD_MUTUAL that requires a client certificate, such as its own.
-start_mutual() {
-  local port
-  port=$(free_port)
-  export YARD_MUTUAL=https://localhost:$port YARD_CERT=$state/localhost.pem YARD_KEY=$state/localhost.key
-  start java-mutual '"message":"ready"' "$YARD_BIN" serve iplocate --data "$state/java-mutual" \
-    --listen "127.0.0.1:$port" --tls-cert "$YARD_CERT" --tls-key "$YARD_KEY" --client-ca "$YARD_CA_FILE"
-}
-
 run_tests() {
   install_java
-  start_mutual
   maven scenario test
   readme_example clients/java/README.md java >"$java_project/Example.java"
   with_client -Dfile.encoding=UTF-8 -Dstdout.encoding=UTF-8 "$java_project/Example.java" |

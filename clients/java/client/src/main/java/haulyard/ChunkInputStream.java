@@ -115,7 +115,7 @@ public final class ChunkInputStream extends InputStream {
       int expected = whole ? object.getCrc32C() : end.getEnd().getCrc32C();
       if (!end.hasEnd() || (int) checksum.getValue() != expected) {
         throw new HaulyardException(
-            ErrorReason.ERROR_REASON_CHECKSUM_MISMATCH,
+            ErrorReason.ERROR_REASON_DATA_DAMAGED,
             "the data was altered on its way from the server; read it again");
       }
       verified = true;

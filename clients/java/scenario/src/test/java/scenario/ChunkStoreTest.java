@@ -1,11 +1,14 @@
 package scenario;
 
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_BAD_REQUEST;
+import static haulyard.common.v1.ErrorReason.ERROR_REASON_CHECKSUM_MISMATCH;
+import static haulyard.common.v1.ErrorReason.ERROR_REASON_DATA_DAMAGED;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_LIMIT_EXCEEDED;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_OBJECT_NOT_FOUND;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_PRECONDITION_FAILED;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_SUPERSEDED;
 import static haulyard.common.v1.ErrorReason.ERROR_REASON_UNFINISHED_STREAM;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -15,6 +18,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import haulyard.ChunkInputStream;
 import haulyard.ChunkOutputStream;
 import haulyard.ChunkStore;
+import haulyard.Haulyard;
 import haulyard.chunkstore.v1.WriteOptions;
 import java.io.IOException;
 import java.io.InputStream;
@@ -183,6 +187,23 @@ class ChunkStoreTest extends Scenario {
       assertFails(ERROR_REASON_SUPERSEDED, in::read);
     }
     chunks.delete("replaced");
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {10, MIB})
+  void dataAlteredOnTheWayIsRefused(int repeats) throws IOException {
+    byte[] data = "<intact>".repeat(repeats).getBytes(UTF_8);
+    try (Haulyard plain = Haulyard.at(env("YARD_PLAIN")).connect();
+        Haulyard garbled = Haulyard.at(env("YARD_GARBLED")).connect()) {
+      assertFails(
+          ERROR_REASON_CHECKSUM_MISMATCH, () -> put(garbled.chunks().create("java/altered"), data));
+      put(plain.chunks().create("java/altered"), data);
+      for (int offset : new int[] {0, 5}) {
+        try (InputStream in = garbled.chunks().open("java/altered", offset, data.length)) {
+          assertFails(ERROR_REASON_DATA_DAMAGED, () -> in.readNBytes(data.length - offset));
+        }
+      }
+    }
   }
 
   @Test

@@ -32,15 +32,11 @@ class ConnectionTest extends Scenario {
   }
 
   @Test
-  void clientCertificateOpensAServerThatRequiresOne() {
-    Haulyard.Builder mutual = secure("YARD_MUTUAL").token(null);
-    try (Haulyard known =
-            mutual
-                .clientCertificate(Path.of(env("YARD_CERT")), Path.of(env("YARD_KEY")))
-                .connect();
-        Haulyard unknown = secure("YARD_MUTUAL").patience(Duration.ZERO).connect()) {
-      assertEquals("福州市", known.ipLocate().locate("1.0.1.1").getCity());
-      assertFails(ERROR_REASON_SERVER_UNREACHABLE, () -> unknown.ipLocate().locate("1.0.1.1"));
+  void clientCertificateIsShownOnlyIfGiven() {
+    try (Haulyard known = mutual();
+        Haulyard unknown = secure("YARD_MUTUAL").connect()) {
+      assertEquals("1.0.1.1", known.ipLocate().locate("1.0.1.1").getIp());
+      assertFails(ERROR_REASON_NOT_AUTHENTICATED, () -> unknown.ipLocate().locate("1.0.1.1"));
     }
   }
 

@@ -3,9 +3,16 @@ package scenario;
 import static haulyard.iplocate.v1.Status.STATUS_FOUND;
 import static haulyard.iplocate.v1.Status.STATUS_INVALID;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 
+import haulyard.Haulyard;
+import haulyard.IpLocate;
 import haulyard.iplocate.v1.BatchLocateRequest;
 import haulyard.iplocate.v1.LocateResponse;
+import haulyard.iplocate.v1.ReloadRequest;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
@@ -40,6 +47,17 @@ class IpLocateTest extends Scenario {
     assertEquals(0, yard.ipLocate().locateAll(List.of()).stream().count());
     assertEquals(
         600_000, yard.ipLocate().locateAll(Collections.nCopies(600_000, "")).stream().count());
+  }
+
+  @Test
+  void keptDictionaryGivesWayToANewTable() throws IOException {
+    try (Haulyard client = mutual()) {
+      IpLocate service = client.ipLocate();
+      assertNotEquals("Java", service.locateAll(List.of("1.0.1.1")).iterator().next().getCity());
+      Files.writeString(Path.of(env("YARD_TABLE")), "network,city\n1.0.0.0/8,Java\n");
+      service.stub().reload(ReloadRequest.getDefaultInstance());
+      assertEquals("Java", service.locateAll(List.of("1.0.1.1")).iterator().next().getCity());
+    }
   }
 
   @Test

@@ -34,6 +34,13 @@ abstract class Scenario {
     return Haulyard.at(env(variable)).token(env("YARD_TOKEN")).caFile(Path.of(env("YARD_CA_FILE")));
   }
 
+  static Haulyard mutual() {
+    return secure("YARD_MUTUAL")
+        .token(null)
+        .clientCertificate(Path.of(env("YARD_CERT_FILE")), Path.of(env("YARD_KEY_FILE")))
+        .connect();
+  }
+
   static void crashServer() throws Exception {
     assertEquals(0, new ProcessBuilder(env("YARD_RESTART")).start().waitFor());
   }
