@@ -215,7 +215,7 @@ fn span(offset: u64, length: Option<u64>, if_generation: String) -> Span {
 
 fn step(message: Result<WriteRequest, Status>) -> Result<Step, Fault> {
     let message = message.map_err(|status| match Fault::from(status) {
-        fault if fault.is_transient() => Fault::new(
+        fault if fault.reason == Reason::ServerUnreachable => Fault::new(
             Reason::UnfinishedStream,
             "the connection broke during the upload, so it was not committed",
         ),

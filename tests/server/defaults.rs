@@ -143,7 +143,7 @@ fn servers_own_password_goes_only_to_the_host_that_it_names() {
         format!("{}{}", ran.text(), ran.stderr)
     };
     assert!(sweep("localhost").contains("JOB_STATE_SUCCEEDED"));
-    assert!(sweep("127.0.0.1").contains("ERROR_REASON_REMOTE_LOGIN_REFUSED"));
+    assert!(sweep("127.0.0.1").contains("no password is given"));
 }
 
 #[test]
