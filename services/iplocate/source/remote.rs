@@ -22,7 +22,8 @@ use crate::{
 };
 
 const SCHEMES: [&str; 2] = ["hdfs", "s3"];
-const SILENCE: Duration = Duration::from_secs(20);
+/// The HDFS client goes on retrying a NameNode that is down, and a refused reload waits three times.
+const SILENCE: Duration = Duration::from_secs(8);
 
 /// A server looks at its table every second, over connections that it keeps.
 static CLIENTS: Mutex<BTreeMap<RemoteFile, Arc<Client>>> = Mutex::new(BTreeMap::new());
