@@ -91,6 +91,16 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
             ..Selection::default()
         })
     };
+    if let Command::Enrich { out, config, .. }
+    | Command::Export {
+        file: out, config, ..
+    } = &args.command
+    {
+        config
+            .ip_table
+            .iter()
+            .try_for_each(|table| streams::keep_input(table, out.as_deref()))?;
+    }
     match args.command {
         Command::Locate { addresses, config } => {
             return locate(&connect(config).await?, &addresses, shell).await;

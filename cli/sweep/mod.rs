@@ -117,6 +117,9 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         .as_deref()
         .map(|path| streams::open(Some(path)))
         .transpose()?;
+    if let Some(keys) = &args.keys {
+        streams::keep_input(keys, args.out.as_deref())?;
+    }
     let files = Files::create(args.out.as_deref(), args.format)?;
     let lists_every_key = files.lists_every_key();
     let connection = shell

@@ -52,9 +52,15 @@ pub async fn upload(
         let mut text = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
             .build(streams::decompressed(file)?);
+        let mut first = true;
         loop {
             let mut lines = Vec::with_capacity(PIECE as usize);
             let finish = text.by_ref().take(PIECE).read_to_end(&mut lines)? == 0;
+            if std::mem::take(&mut first) && has_wide_line_ends(&lines) {
+                return Err(std::io::Error::other(
+                    "it looks like UTF-16 without a byte order mark, or UTF-32; save it as UTF-8",
+                ));
+            }
             if !send(UploadKeysRequest {
                 lines: lines.into(),
                 finish,
@@ -71,6 +77,13 @@ pub async fn upload(
         async { Ok(client.upload_keys(ReceiverStream::new(messages)).await?) },
     )?;
     Ok(reply.into_inner().job.unwrap_or_default())
+}
+
+/// Whether every line feed has a NUL beside it, which would make every key a missing one.
+fn has_wide_line_ends(text: &[u8]) -> bool {
+    let mut ends = memchr::memchr_iter(b'\n', text).peekable();
+    let beside_nul = |at: usize| text[..at].ends_with(&[0]) || text[at + 1..].starts_with(&[0]);
+    ends.peek().is_some() && ends.all(beside_nul)
 }
 
 /// A job's results, each exactly once, through broken connections and restarts of its server. The stream

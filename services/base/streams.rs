@@ -33,6 +33,20 @@ pub fn open(path: Option<&Path>) -> Result<File, Fault> {
     opened.doing(|| format!("open {}", path.display()))
 }
 
+/// Refuses an output that would replace an input which it does not contain.
+pub fn keep_input(input: &Path, output: Option<&Path>) -> Result<(), Fault> {
+    let real = |path| fs::canonicalize(path).ok().filter(|path| path.is_file());
+    match named(output) {
+        Some(output) if real(output).is_some() && real(output) == real(input) => {
+            Err(Fault::bad_request(format!(
+                "{} is also an input; write to another file",
+                output.display()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Undoes gzip or zstd, which are known by their first bytes. Other packings are refused, not read as text.
 pub fn decompressed(mut input: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
     let mut magic = Vec::new();

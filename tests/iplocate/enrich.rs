@@ -48,6 +48,9 @@ fn delimited_input_keeps_every_byte_of_its_own() {
         "ip\tagent«\tH»\n1.0.1.1\t\"curl«\tF»\n1.0.1.1\t5\" phone«\tF»\n",
         "ip,version«,H»\r1.0.1.1,120.0.0.0«,F»\r",
         "a|1.0.1.1«|F»«\n»",
+        "id,ip,version«,H»\n2,1.0.1.xxx,1.0.1.1«,,,,»\n",
+        "ip\tquery«\tH»\n1.0.1.1\t\"best tv«\tF»\n9.9.9.9\tx«\t\t\t\t»\n1.0.1.1\ttv 55\"«\tF»\n",
+        "bob,hidden,GET,200,/a«,,,,»\nann,1.0.1.1,GET,200,/b«,F»\n",
     ] {
         check(marked, "");
     }

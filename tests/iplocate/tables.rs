@@ -207,3 +207,26 @@ fn xdb_is_read_and_its_damage_is_noticed() {
     file[length - 14..].fill(0);
     run(&file, "check").fails(1, "cut short or damaged");
 }
+
+#[test]
+fn network_with_its_mask_in_another_column_is_refused() {
+    let sandbox = crate::support::Sandbox::new();
+    for header in [
+        "network,prefix,province,city,isp",
+        "IP地址,掩码位数,省份,城市,运营商",
+    ] {
+        sandbox.write(
+            "t.csv",
+            format!("{header}\n1.0.1.0,24,福建省,福州市,电信\n"),
+        );
+        ip(&sandbox, "locate 1.0.1.1 --ip-table t.csv").fails(1, "column for the mask");
+    }
+}
+
+#[test]
+fn output_never_replaces_the_table() {
+    let sandbox = super::with_table();
+    ip(&sandbox, "export ./IP.csv --ip-table IP.csv").fails(2, "is also an input");
+    ip(&sandbox, "enrich --out IP.csv --ip-table IP.csv").fails(2, "is also an input");
+    ip(&sandbox, "check --ip-table IP.csv").ok();
+}

@@ -198,3 +198,20 @@ fn mistakes_get_one_sentence_and_the_right_status() {
         .run()
         .fails(2, "--keys");
 }
+
+#[test]
+fn unmarked_wide_text_and_output_over_the_keys_are_refused() {
+    let (sandbox, redis) = (crate::support::Sandbox::new(), Redis::start());
+    let sweep = |out| {
+        sandbox
+            .haulyard(["sweep", &redis.url(), "--keys", "keys", "--out", out])
+            .run()
+    };
+    for wide in [&b"a\0\r\0\n\0b\0"[..], b"\0a\0\n\0b", b"a\0\0\0\n\0\0\0"] {
+        sandbox.write("keys", wide);
+        sweep("out").fails(1, "save it as UTF-8");
+    }
+    sandbox.write("keys", "a\n");
+    sweep("./keys").fails(2, "is also an input");
+    assert_eq!(std::fs::read(sandbox.path("keys")).unwrap(), b"a\n");
+}

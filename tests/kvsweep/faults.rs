@@ -113,6 +113,26 @@ fn source_that_goes_blank_is_not_believed() {
 }
 
 #[test]
+fn proxy_that_is_blank_for_its_first_seconds_is_not_believed() {
+    let refused = &["INFO", "SCAN", "CLUSTER", "HELLO", "CLIENT"];
+    let (_redis, proxy) = behind(
+        Faults {
+            false_nils: 1.0,
+            refused,
+            ..Faults::default()
+        },
+        4,
+    );
+    let sweeper = Sweeper::numbered(4);
+    let mut sweep = sweeper.command(&proxy.url(), "").start();
+    // The length of the fault, not a wait for anything.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    proxy.state().faults.false_nils = 0.0;
+    sweep.wait().ok();
+    sweeper.expect(4, 4);
+}
+
+#[test]
 fn ten_resets_in_mid_reply_pair_no_key_with_another_value() {
     let (_redis, proxy) = behind(
         Faults {

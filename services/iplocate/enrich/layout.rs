@@ -156,7 +156,17 @@ fn header<'a>(above: &'a [Row], found: &[Row], options: &Options) -> Option<&'a 
     };
     let all_names = |row: &&Row| {
         let numbers = row.cells.iter().any(|cell| cell.parse::<f64>().is_ok());
-        row.filled() > 1 && over_addresses(row, &is_name) && (!numbers || row.filled() > 4)
+        // A row that shares a value with the data below it is data too.
+        let shares = |data: &&Row| {
+            row.cells
+                .iter()
+                .zip(&data.cells)
+                .any(|(a, b)| !a.is_empty() && a == b)
+        };
+        row.filled() > 1
+            && over_addresses(row, &is_name)
+            && (!numbers || row.filled() > 4)
+            && !found.first().is_some_and(shares)
     };
     (above.iter().filter(named).reduce(fullest))
         .or_else(|| wide().filter(all_names).reduce(fullest))

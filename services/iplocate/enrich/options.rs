@@ -92,7 +92,9 @@ pub fn choose_column(columns: &[(String, usize)]) -> Result<Option<usize>, Strin
     let likely = |at: &usize| match (most, &columns[*at]) {
         (Some(0), (name, _)) => names_address(name),
         (_, (name, addresses)) => {
-            Some(addresses * 2) >= most || (*addresses > 0 && names_address(name))
+            // A column called `ip` counts even if its first rows are empty; one called `address` may be postal.
+            let named = names_address(name) && (*addresses > 0 || folded(name).contains("ip"));
+            named || Some(addresses * 2) >= most
         }
     };
     let likely: Vec<_> = (0..columns.len()).filter(likely).collect();

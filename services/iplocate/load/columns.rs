@@ -86,8 +86,15 @@ impl Columns {
             }
         }
         let mut columns = Self(roles);
-        let is_mask = |cell: &String| MASKS.split(' ').any(|mask| mask == folded(cell));
-        if !columns.has_ends() && columns.has_range() && cells.iter().any(is_mask) {
+        let is_mask = |(cell, role): (&String, &Option<Role>)| {
+            let name = folded(cell);
+            MASKS.split(' ').any(|mask| mask == name)
+                || (role.is_none()
+                    && ["mask", "prefix", "bits", "掩码", "前缀"]
+                        .iter()
+                        .any(|word| name.contains(word)))
+        };
+        if !columns.has_ends() && columns.has_range() && cells.iter().zip(&columns.0).any(is_mask) {
             let remedy = "write each network in one cell, as in 1.0.1.0/24";
             return Err(format!("has a column for the mask; {remedy}"));
         }

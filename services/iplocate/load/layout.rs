@@ -92,7 +92,7 @@ impl Layout {
             let unused = cells.filter(|(name, role)| role.is_none() && !name.is_empty());
             let unused: Vec<_> = unused.map(|(name, _)| quoted(name)).take(20).collect();
             // Columns that are not needed are only worth a word if something is missing.
-            let missing = FIELDS[1..].iter().any(|role| columns.find(*role).is_none());
+            let missing = FIELDS.iter().any(|role| columns.find(*role).is_none());
             let note = format!("these columns are not used: {}", unused.join(", "));
             let width = columns.width();
             return Ok(Some(Self {

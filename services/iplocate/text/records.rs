@@ -138,6 +138,11 @@ impl<'a> Records<'a> {
             .iter()
             .copied()
             .find(|byte| *byte != b' ' || self.dialect.delimiter == Some(b' '));
+        // Two stray quotes would otherwise swallow the rows between them.
+        let holds = |byte| text[open..end].contains(&byte);
+        if !csv && closed && holds(b'\n') && self.dialect.delimiter.is_some_and(holds) {
+            return Ok(Quoted::Not);
+        }
         match after {
             None if text.len() == limit => return Ok(Quoted::Not),
             None if !self.whole => return Ok(Quoted::Unknown),

@@ -168,8 +168,16 @@ impl Sweep {
                     backoff.wait().await;
                 } else if round.controls == 0 && round.number > self.ledger.state.earlier_rounds + 1
                 {
-                    // Without controls, only time tells a blank moment from absence.
-                    tokio::time::sleep(FIRST_WAIT).await;
+                    // Without controls, only time tells a blank moment from absence. A server that
+                    // answers INFO says when it is loading or unsynced; a proxy cannot, so it gets longer.
+                    let is_proxy = |&id: &usize| {
+                        self.source.nodes[id]
+                            .session
+                            .as_ref()
+                            .is_none_or(|session| session.check.is_none())
+                    };
+                    let blind = self.source.serving().iter().any(is_proxy);
+                    tokio::time::sleep(if blind { LONGEST_WAIT / 2 } else { FIRST_WAIT }).await;
                 }
                 self.prepare_round().await;
             }
