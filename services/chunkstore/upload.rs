@@ -51,7 +51,12 @@ impl Store {
             }
             let steps = stream::iter([Step::Data(data), Step::Finish(promised)].map(Ok));
             // Boxed, to keep the common case's future small.
-            return Box::pin(self.write_parts(key, options, Position::default(), steps)).await;
+            let stored = Box::pin(self.write_parts(key, options, Position::default(), steps)).await;
+            // A Put is repeated whole, so what it wrote is of no use, unless a repeat has it now.
+            if matches!(&stored, Err(fault) if fault.reason != Reason::Superseded) {
+                let _ = Box::pin(self.abort(key, &options.upload_id)).await;
+            }
+            return stored;
         }
         self.backend.check_room()?;
         let new = Generation::new(Id::random(), end, options, now());

@@ -138,3 +138,13 @@ async fn health_follows_a_disk_that_refuses_writes_for_a_while() {
     wait_until("SERVING", || health() == Some(0));
     store(&chunks, "k", &"new".into()).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn put_that_does_not_fit_leaves_nothing_behind() {
+    let (sandbox, disk) = (Sandbox::new(), Disk::tmpfs(10));
+    let (_server, chunks) = serve_on(&sandbox, &disk.path());
+    let refused = chunks.put("k", data(1, 12 * MIB), Default::default()).await;
+    assert_eq!(reason(refused), Reason::DiskFull);
+    until("room", async || super::disk_use(&disk.path()) < MIB).await;
+}
