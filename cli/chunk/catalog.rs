@@ -170,6 +170,7 @@ pub async fn rm(args: Rm, shell: &Shell) -> Result<ExitCode, Fault> {
 }
 
 pub async fn verify(args: Verify, shell: &Shell) -> Result<ExitCode, Fault> {
+    super::expect_store(&args.config, shell)?;
     let mut reports = connect(&args.config, shell).await?.verify();
     let bar = output::bytes_bar(None);
     let mut totals = Default::default();

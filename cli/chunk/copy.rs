@@ -123,6 +123,7 @@ enum Outcome {
 }
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
+    super::expect_store(&args.family.config, shell)?;
     let from = args.family.open(shell).await?;
     let copier = &Copier {
         to: args.destination(&from, shell).await?,

@@ -103,3 +103,11 @@ fn summarize(shell: &Shell, verb: &str, len: u64, object: &Object) -> Result<(),
     ));
     Ok(())
 }
+
+/// Refuses to make a new, empty store where a command was told to find one.
+fn expect_store(config: &haulyard::chunkstore::Config, shell: &Shell) -> Result<(), Fault> {
+    match shell.is_remote() {
+        true => Ok(()),
+        false => config.expect_store(&shell.globals.shared.data_dir()?),
+    }
+}

@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs::{File, Metadata},
     io::{self, ErrorKind, Read},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
     path::PathBuf,
     process::ExitCode,
     time::Duration,
@@ -88,8 +88,19 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     // Standard input may be a file too, but need not be at its start.
     let file = Some(&metadata).filter(|metadata| metadata.is_file() && path.is_some());
 
+    // The store is opened only once a pipe has something, since its writer may need the store first.
+    let first = match metadata.file_type().is_fifo() {
+        true => Some(first_byte(&input).await.doing(reading)?),
+        false => None,
+    };
     let chunks = args.family.open(shell).await?;
     let key = args.key.as_encoded_bytes();
+    if first.as_ref().is_some_and(Bytes::is_empty)
+        && chunks.stat(key).await?.is_some_and(|old| old.size > 0)
+    {
+        let message = "the pipe was empty, as when its writer fails, so the object is kept; to empty it, put /dev/null";
+        return Err(Fault::new(Reason::BadInput, message));
+    }
     let options = WriteOptions {
         chunk_size: args.chunk_size.unwrap_or_default(),
         content_type: args.content_type.unwrap_or_default(),
@@ -114,6 +125,10 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     let handling = shell.handle_interrupt().await;
     let pieces = read_ahead(input.try_clone().doing(reading)?);
     let copying = async {
+        if let Some(first) = first {
+            bar.inc(first.len() as u64);
+            writer.send(first).await?;
+        }
         copy(pieces, &mut writer, &bar, &name).await?;
         match file {
             Some(before) if version(before) != version(&input.metadata().doing(reading)?) => {
@@ -148,6 +163,12 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     drop(bar);
     summarize(shell, "stored", object.size, &object)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Empty at the end of the input.
+async fn first_byte(input: &File) -> io::Result<Bytes> {
+    let (input, mut first) = (input.try_clone()?, Vec::new());
+    blocking(move || input.take(1).read_to_end(&mut first).map(|_| first.into())).await
 }
 
 fn version(file: &Metadata) -> (u64, i64, i64) {

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use super::embedded::MARKER;
 use super::shared::SCHEMES;
 use crate::base::{Fault, Reason, Secret};
 
@@ -48,6 +49,18 @@ pub(super) enum Place<'a> {
 }
 
 impl Config {
+    /// Opening a directory makes a store of it. For work that would then succeed on nothing, as on a
+    /// backup that is not mounted, this refuses first.
+    pub fn expect_store(&self, data_dir: &Path) -> Result<(), Fault> {
+        match self.place(data_dir)? {
+            Place::Directory(directory) if !directory.join(MARKER).exists() => Err(Fault::new(
+                Reason::FileNotFound,
+                format!("there is no store in {}", directory.display()),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Errors leave the URL out, since it may hold a password.
     pub(super) fn place(&self, data_dir: &Path) -> Result<Place<'_>, Fault> {
         let store = self.store.as_ref().map_or("", Secret::expose);

@@ -249,3 +249,37 @@ fn commands_that_host_the_store_give_space_back_too() {
         assert!(chunk(&sandbox, "get k").run().ok().stdout == data(14, len));
     }
 }
+
+#[test]
+fn pipeline_rewrites_an_object_and_a_failed_one_does_not_empty_it() {
+    let sandbox = Sandbox::new();
+    chunk(&sandbox, "put a").run_with_input(b"1\n2\n").ok();
+    let mut pipeline = Command::new("sh");
+    pipeline
+        .args([
+            "-c",
+            r#""$0" chunk get a | sort -r | "$0" chunk put a"#,
+            env!("CARGO_BIN_EXE_haulyard"),
+        ])
+        .env("HAULYARD_DATA", sandbox.path("data"));
+    pipeline.run().ok();
+    chunk(&sandbox, "put a")
+        .run_with_input(b"")
+        .fails(1, "the pipe was empty");
+    assert_eq!(chunk(&sandbox, "get a").run().ok().text(), "2\n1\n");
+
+    chunk(&sandbox, "put new").run_with_input(b"").ok();
+    chunk(&sandbox, "put a /dev/null").run().ok();
+    assert_eq!(chunk(&sandbox, "get a").run().ok().text(), "");
+}
+
+#[test]
+fn store_that_is_not_there_is_neither_verified_nor_copied() {
+    let sandbox = Sandbox::new();
+    for line in ["verify --store absent", "copy --store absent --to other"] {
+        chunk(&sandbox, line)
+            .run()
+            .fails(1, "there is no store in absent");
+    }
+    assert!(!sandbox.path("absent").exists());
+}

@@ -174,3 +174,19 @@ fn damaged_index_is_reported() {
         chunk(&sandbox, command).run().fails(1, "index is damaged");
     }
 }
+
+#[test]
+fn wiped_block_never_passes_for_an_older_state() {
+    let sandbox = Sandbox::new();
+    for (line, data) in [("put k", "old"), ("put k", "NEWVALUE"), ("put other", "x")] {
+        chunk(&sandbox, line).run_with_input(data.as_bytes()).ok();
+    }
+    let (path, offset) = find(&sandbox, b"NEWVALUE");
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[offset as usize / 4096 * 4096..][..4096].fill(0);
+    std::fs::write(path, bytes).unwrap();
+    assert_eq!(
+        chunk(&sandbox, "get k").run().fails(1, "damaged").text(),
+        ""
+    );
+}

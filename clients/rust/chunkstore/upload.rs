@@ -138,7 +138,8 @@ impl Upload {
             // A superseded upload's id is another attempt's now.
             if !may_return && fault.reason != Reason::Superseded {
                 let once = self.chunks.patience(Duration::ZERO);
-                let _ = once.abort_write(&self.key, self.id).await;
+                let _ =
+                    tokio::time::timeout(SOUND_CALL, once.abort_write(&self.key, self.id)).await;
             }
         }
         outcome

@@ -120,11 +120,14 @@ impl Embedded {
     }
 }
 
+/// The file that makes a directory a store.
+pub(super) const MARKER: &str = "FORMAT";
+
 /// Locks `directory`, and checks that it is a store of this version, or makes an empty one so.
 fn claim(directory: &Path) -> Result<Lock, Fault> {
     let shown = directory.display();
     let opening = || format!("open the store {shown}");
-    let marker = directory.join("FORMAT");
+    let marker = directory.join(MARKER);
     if !directory.exists() {
         durable::create_dir_all(directory).doing(opening)?;
     }

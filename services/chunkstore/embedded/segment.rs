@@ -138,7 +138,18 @@ impl Scanner {
             self.next.offset += BLOCK as u32;
         }
         let body = self.read(body_start, self.next.offset - body_start)?;
-        Ok(Some(parse(place, body, self.next.offset >= self.len)))
+        let mut group = parse(place, body, self.next.offset >= self.len);
+        // Zeros pass for padding, so records that were wiped are found by what the header promised.
+        let parsed: usize = group
+            .records
+            .iter()
+            .map(|(record, _)| record.stored_len())
+            .sum();
+        group.incomplete |= match self.header_at(place.offset)? {
+            Some((len, _)) => parsed != len as usize,
+            None => parsed == 0,
+        };
+        Ok(Some(group))
     }
 
     /// The length and checksum of the body, if a group starts at `offset`.

@@ -157,7 +157,7 @@ fn header<'a>(above: &'a [Row], found: &[Row], options: &Options) -> Option<&'a 
     let all_names = |row: &&Row| {
         let numbers = row.cells.iter().any(|cell| cell.parse::<f64>().is_ok());
         // A row that shares a value with the data below it is data too.
-        let shares = |data: &&Row| {
+        let shares = |data: &Row| {
             row.cells
                 .iter()
                 .zip(&data.cells)
