@@ -171,6 +171,10 @@ impl Shown for Job {
                 "gone from the host before their turn".into(),
             ),
             (
+                skipped.not_files,
+                "left that are not files, such as links that lead nowhere".into(),
+            ),
+            (
                 progress.files_renamed,
                 "stored under numbered names, because theirs were taken".into(),
             ),

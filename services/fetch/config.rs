@@ -19,6 +19,10 @@ pub struct Config {
 
     #[arg(skip)]
     pub feeds: Vec<Feed>,
+
+    /// Where the ChunkStore is. Each store that is delivered to has ledgers of its own.
+    #[arg(skip)]
+    pub chunk_store: String,
 }
 
 /// A `[[fetch.feed]]` of the settings file: a named job that watches.

@@ -13,6 +13,7 @@ use super::{
     ftp::{Host, Session, Source},
     journal::Journals,
     metrics::Counters,
+    name::RemotePath,
     plan::Plan,
 };
 use crate::{
@@ -30,6 +31,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 pub struct Fetcher {
     pub context: Context,
     pub chunks: Connection,
+    pub chunk_store: String,
     pub journals: Journals,
     pub counters: Counters,
     pub feeds: Feeds,
@@ -68,7 +70,10 @@ impl Work for Fetcher {
                 return Ok(Outcome::Stopped);
             }
         };
-        let plan = Arc::new(Plan::new(&run.spec)?);
+        let plan = Arc::new(Plan {
+            chunk_store: self.chunk_store.clone(),
+            ..Plan::new(&run.spec)?
+        });
         run.progress.send_modify(|progress| {
             *progress = Progress {
                 last_poll_time: progress.last_poll_time,
@@ -215,7 +220,7 @@ impl Fetcher {
         plan: &Arc<Plan>,
         destination: &mut Option<Arc<Destination>>,
     ) -> Result<(Session, Source, Option<Archive>), Error> {
-        let (mut session, source) = host.explore().await?;
+        let (mut session, mut source) = host.explore().await?;
         let archive = Archive::open(plan, &mut session, &source).await?;
         if plan.options.dry_run {
             return Ok((session, source, archive));
@@ -225,12 +230,25 @@ impl Fetcher {
                 Destination::open(plan.clone(), &self.context, &self.chunks).await?,
             ));
         }
-        // Each file would be found to be there already, and its only copy removed.
-        if plan.removes()
-            && session
-                .has_file(&Destination::telltale(plan, &self.context))
-                .await?
+        if let Some(destination) = destination
+            .clone()
+            .filter(|_| plan.removes() || plan.options.recursive)
+            && let Some(probe) = blocking(move || destination.probe()).await?
         {
+            let wanted = if plan.options.recursive {
+                probe.places.len()
+            } else {
+                1
+            };
+            for place in &probe.places[..wanted] {
+                if session.has_file(&probe.path_at(place)).await? {
+                    source.destination = Some(place.clone());
+                    break;
+                }
+            }
+        }
+        // Each file would be found to be there already, and its only copy removed.
+        if plan.removes() && source.destination == Some(RemotePath::default()) {
             let message = "the destination is the very directory that the FTP server is serving; choose another";
             return Err(Fault::bad_request(message).into());
         }

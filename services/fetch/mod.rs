@@ -57,6 +57,7 @@ impl Service {
         let fetcher = Fetcher {
             context: context.clone(),
             chunks,
+            chunk_store: config.chunk_store.clone(),
             journals: Journals::new(&context.data_dir, config.journal_retention),
             counters: Counters::register(&context.metrics),
             feeds: Feeds::new(&config.feeds)?,

@@ -24,6 +24,8 @@ pub struct Plan {
     /// Without its password.
     pub remote: Remote,
     pub target: Target,
+    /// Tells the store of a `chunks://` target from any other.
+    pub chunk_store: String,
     pub options: Options,
     pub filter: Filter,
     pub list_command: Option<ListCommand>,
@@ -57,6 +59,7 @@ impl Plan {
         let plan = Self {
             remote,
             target: Target::parse(&spec.destination)?,
+            chunk_store: String::new(),
             filter: Filter::new(&options)?,
             list_command: list_command
                 .map(|text| ListCommand::parse(text))

@@ -119,3 +119,33 @@ fn killed_command_leaves_each_file_once_in_a_remote_store() {
     assert_same(&objects(&home, &["--server", &store.address]), &all);
     assert_same(&tree(&ftp.root), &Tree::new());
 }
+
+#[test]
+fn each_store_has_its_own_ledger() {
+    let (ftp, home, homes) = (
+        FtpServer::vsftpd(),
+        Sandbox::new(),
+        [Sandbox::new(), Sandbox::new()],
+    );
+    ftp.put("a", "1");
+    let servers = homes.each_ref().map(|home| home.serve(["chunkstore"]));
+    for store in [
+        ["--chunk-server", &servers[0].address],
+        ["--chunk-server", &servers[1].address],
+        ["--store", "one"],
+        ["--store", "two"],
+    ] {
+        for expected in [1, 0] {
+            let ran = home
+                .haulyard(["fetch", &ftp.url(), DEST, "--json"])
+                .args(store)
+                .run()
+                .ok();
+            assert_eq!(
+                ran.json()[0]["progress"]["files_done"],
+                expected,
+                "{store:?}"
+            );
+        }
+    }
+}

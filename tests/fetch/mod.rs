@@ -8,6 +8,7 @@ mod names;
 mod only_copy;
 mod servers;
 mod service;
+mod shifting;
 
 use std::{fs, path::PathBuf, process::Command};
 

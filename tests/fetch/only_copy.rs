@@ -2,7 +2,7 @@
 
 use std::{
     io::Write,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -10,7 +10,7 @@ use std::{
 
 use super::*;
 use crate::support::{
-    ftp::{FtpServer, Scripted},
+    ftp::{Brand, FtpServer, Scripted},
     wait_until,
 };
 
@@ -216,9 +216,18 @@ fn second_job_on_one_source_and_destination_is_refused() {
 
 #[test]
 fn destination_that_is_the_source_is_refused() {
-    let (ftp, mut user, all) = (FtpServer::vsftpd(), User::new(), files(&[("a", "1")]));
+    let (ftp, mut user, all) = (
+        FtpServer::start(Brand::ProFtpd, "ftp", &[]),
+        User::new(),
+        files(&[("a", "1")]),
+    );
     ftp.put_all(&all);
     user.out = ftp.root.clone();
+    // The host cannot see into our own folder, as under a strict umask.
+    fs::DirBuilder::new()
+        .mode(0o700)
+        .create(ftp.path(".haulyard"))
+        .unwrap();
     user.fetch(&ftp.url(), &["--delete"])
         .fails(2, "the very directory");
     assert_same(&tree(&ftp.root), &all);

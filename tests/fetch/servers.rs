@@ -33,6 +33,7 @@ fn drains(brand: Brand, scheme: &'static str) {
         ("x ", "3"),
         ("x", "4"),
         ("-rf", "5"),
+        ("-a", "0"),
         ("a*b", "6"),
         ("a -> b", "7"),
         ("~", "8"),

@@ -157,7 +157,7 @@ impl Store for Objects {
                 .is_some_and(|source| source == "kept")
         };
         match self.same(file, name).await {
-            Ok(Some(object)) if !self.mirrors && replaceable(&object) => {
+            Ok(Some(object)) if replaceable(&object) => {
                 Ok(self.write(file, name, Some(object)).await?.is_some())
             }
             Err(Fault {

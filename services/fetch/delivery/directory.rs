@@ -164,7 +164,7 @@ impl Store for Directory<'_> {
             }
             // Setting the time that it has changes only its ctime. Another user's file cannot be
             // claimed that way, so then the new copy is kept beside it.
-            if !self.mirrors && found.set_modified(found.metadata()?.modified()?).is_err() {
+            if found.set_modified(found.metadata()?.modified()?).is_err() {
                 return Ok(false);
             }
             found.sync_all().map(|()| true)

@@ -7,6 +7,7 @@ mod directory;
 mod ledger;
 mod partial;
 mod place;
+mod probe;
 mod room;
 mod staging;
 
@@ -21,6 +22,7 @@ use self::{chunks::Objects, directory::Directory, place::Store, staging::Staged}
 pub use self::{
     ledger::Ledger,
     partial::{Block, EDGE, Partial},
+    probe::Probe,
     room::Room,
     staging::Staging,
 };
@@ -102,8 +104,14 @@ impl Destination {
             let (root, base, folder) = own_folder(&plan, &context);
             let dir = root.create_dir(base)?;
             let staging = Arc::new(Staging::open(&dir, Path::new(&folder), base)?);
-            let ledger = (!plan.removes())
-                .then(|| Ledger::open(staging.own_dir()?, staging.shown(), scope(&plan)));
+            let ledger = (!plan.removes()).then(|| {
+                Ledger::open(
+                    staging.own_dir()?,
+                    staging.shown(),
+                    scope(&plan),
+                    plan.options.watch.then_some(plan.settle),
+                )
+            });
             Ok(Self {
                 store: objects.map_or(Backend::Directory(dir), Backend::Chunks),
                 ledger: ledger.transpose()?.map(Arc::new),
@@ -114,9 +122,12 @@ impl Destination {
         .await
     }
 
-    /// A file that a host has, relative to its source, only if that is this very destination.
-    pub fn telltale(plan: &Plan, context: &Context) -> Vec<u8> {
-        format!("./{}/lock", own_folder(plan, context).2).into()
+    /// Puts a probe in a directory destination. Blocks.
+    pub fn probe(&self) -> Result<Option<Probe>, Fault> {
+        match &self.store {
+            Backend::Directory(dir) => Probe::place(dir, self.staging.shown()).map(Some),
+            Backend::Chunks(_) => Ok(None),
+        }
     }
 
     /// Refuses now what would fail a job later, and creates nothing.
@@ -246,7 +257,12 @@ fn own_folder<'a>(plan: &'a Plan, context: &'a Context) -> (&'a FileRoot, &'a Pa
             family,
             prefix,
         } => {
-            identity.extend([table.as_bytes(), family.as_bytes(), prefix]);
+            identity.extend([
+                plan.chunk_store.as_bytes(),
+                table.as_bytes(),
+                family.as_bytes(),
+                prefix,
+            ]);
             (
                 &FileRoot::Anywhere,
                 context.data_dir.as_path(),

@@ -45,7 +45,7 @@ pub trait Store {
     async fn is_taken(&self, name: &[u8]) -> Result<bool, Fault>;
 
     /// Whether `name` holds these very bytes. If so it may now become the only copy, so it is made
-    /// durable, and a job that removes its source changes its mark.
+    /// durable, and its mark changes so that whoever stored it can no longer replace it.
     async fn adopt(&self, file: &Content, name: &[u8]) -> Result<bool, Fault>;
 
     /// Makes every name that was put or adopted durable.

@@ -1,7 +1,7 @@
 //! The state of a run, which its workers share under one lock: what becomes of each task.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt::Display,
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -60,7 +60,11 @@ pub struct Board {
     pub relist: BTreeMap<RemotePath, Task>,
     /// `files_done` when the last listings were started.
     pub done_at_listing: u64,
-    pub newest: HashMap<RemotePath, (Option<Timestamp>, RemotePath)>,
+    /// For each directory, the newest time so far and the files that have it.
+    pub newest: HashMap<RemotePath, (Option<Timestamp>, BTreeSet<RemotePath>)>,
+    /// Delivered files that the host then did not show, with their sizes. They count as removed only
+    /// once a listing leaves them out.
+    pub presumed_gone: HashMap<RemotePath, (Role, u64)>,
 }
 
 impl Board {
@@ -92,6 +96,7 @@ impl Board {
             relist: BTreeMap::new(),
             done_at_listing: 0,
             newest: HashMap::new(),
+            presumed_gone: HashMap::new(),
         };
         board.begin_poll(Keys::default());
         board
@@ -180,6 +185,11 @@ impl Board {
 
     pub fn done(&mut self, ticket: Ticket, size: u64) {
         let task = self.end(ticket);
+        self.count_done(task, size);
+    }
+
+    pub fn count_done(&mut self, task: Task, size: u64) {
+        self.presumed_gone.remove(&task.path);
         self.follow_with_marker(&task);
         self.tally.done(task.path, size);
     }
@@ -275,10 +285,7 @@ impl Board {
             Found::File(stamp) => self.sighted(ticket, stamp),
             Found::Nothing => self.missing(ticket),
             Found::Directory => self.skip(ticket, |skipped| skipped.directories += 1),
-            Found::Other => self.fail(
-                ticket,
-                "it is not a regular file, or the FTP server will not tell its size",
-            ),
+            Found::Other => self.skip(ticket, |skipped| skipped.not_files += 1),
         }
     }
 

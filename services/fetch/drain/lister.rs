@@ -48,8 +48,7 @@ pub async fn list(shared: &Shared, session: &mut Session, mut ticket: Ticket) ->
         .ok_or(Error::Stopped)?;
     let listed = ticket.blame(listed)?;
     shared.with_board(|board| match listed {
-        // Whatever was missing from it has surely gone.
-        Listed::Refused(_) | Listed::Truncated(_) if lister.recounts => board.dismiss(ticket),
+        Listed::Refused(refusal) if lister.recounts => board.recount_refused(ticket, refusal),
         Listed::Refused(refusal) => ticket.retry_once(refusal),
         Listed::Truncated(said) => board.truncated(ticket, &said),
         // These are counted only now, since a listing that is not whole is made again.
@@ -112,7 +111,7 @@ impl Sink for Lister<'_> {
                 .is_some_and(|archive| archive.is_at(path))
         };
         match self.directory.join(entry.name) {
-            Ok(path) if is_archive(&path) => {}
+            Ok(path) if is_archive(&path) || self.shared.own_output.as_ref() == Some(&path) => {}
             Ok(path) if entry.kind == Kind::Directory => self.directory(path),
             Ok(path) => self.file(path),
             Err(why) => {

@@ -47,6 +47,7 @@ use super::{
     ftp::{Host, Session, Source},
     journal::Writer,
     metrics::Counters,
+    name::RemotePath,
     plan::Plan,
 };
 use crate::{
@@ -90,6 +91,8 @@ pub struct Shared {
     destination: Option<Arc<Destination>>,
     ledger: Option<Arc<Ledger>>,
     archive: Option<Archive>,
+    /// The directory of the source that is the destination.
+    own_output: Option<RemotePath>,
     pace: Option<Pace>,
     meters: Meters,
 }
@@ -132,6 +135,7 @@ impl Drain<'_> {
             destination: self.destination,
             ledger: self.ledger,
             archive: self.archive,
+            own_output: self.source.destination,
             pace: plan.bandwidth.map(Pace::new),
             plan: plan.clone(),
         });

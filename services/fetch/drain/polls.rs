@@ -10,7 +10,7 @@ use super::{
     queues::Keys,
     task::{Role, Setback, TRIES, Task, Ticket},
 };
-use crate::fetch::{name::RemotePath, stamp::Stamp};
+use crate::fetch::{error::Refusal, name::RemotePath, stamp::Stamp};
 
 const MOST_MISSING: usize = 100_000;
 
@@ -50,6 +50,9 @@ impl Board {
                 self.begin_poll(carried_over);
             }
             return false;
+        }
+        if self.queues.backlog() == 0 && self.relist.is_empty() {
+            self.settle_presumed();
         }
         if self.queues.backlog() > 0 {
             return false;
@@ -105,7 +108,7 @@ impl Board {
             return self.fail(ticket, format!("the FTP server cut its listing short (\"{said}\"); it is listed again as files are removed"));
         }
         let mut task = self.end(ticket);
-        task.spent = TRIES;
+        (task.role, task.spent) = (Role::Directory, TRIES);
         task.setback = Some(Setback {
             why,
             cost: 0,
@@ -114,56 +117,98 @@ impl Board {
         self.relist.insert(task.path.clone(), task);
     }
 
-    /// The host has nothing under this name.
+    /// The host has nothing under this name, or will not show it. Only a listing can tell which.
     pub fn missing(&mut self, ticket: Ticket) {
-        let key = ticket.path.key();
-        if let Some(receipt) = ticket.receipt {
-            return self.done(ticket, receipt.stamp().size);
-        }
-        if ticket.role.is_marker() || (ticket.path == self.root.0 && self.plan.options.watch) {
-            return self.dismiss(ticket);
-        }
-        if self.missing.len() < MOST_MISSING {
-            self.missing.insert(key);
-        }
+        let (key, watch, named) = (
+            ticket.path.key(),
+            self.plan.options.watch,
+            ticket.path == self.root.0,
+        );
+        let delivered = ticket.receipt.map(|receipt| receipt.stamp().size);
         let counted = self.suspects.contains(&key);
-        if counted || self.failures.contains(key) || ticket.path == self.root.0 {
+        match delivered {
+            // If it is still there, the next poll reports it.
+            Some(size) if watch => return self.done(ticket, size),
+            None if !counted && (ticket.role.is_marker() || named && watch) => {
+                return self.dismiss(ticket);
+            }
+            _ => {}
+        }
+        if counted || self.failures.contains(key) || named && delivered.is_none() {
             self.tally.skipped.vanished =
                 self.tally.skipped.vanished.saturating_sub(counted.into());
             return self.fail(ticket, "the FTP server lists it but does not find it; it may be forbidden, or have a name that the server garbles");
         }
+        self.suspect(&ticket.path);
+        match delivered {
+            Some(size) if self.presumed_gone.len() < MOST_MISSING => {
+                let task = self.end(ticket);
+                self.presumed_gone.insert(task.path, (task.role, size));
+            }
+            Some(size) => self.done(ticket, size),
+            None => self.skip(ticket, |skipped| skipped.vanished += 1),
+        }
+    }
+
+    /// Has the next listing of its directory show whether `path` has really gone.
+    fn suspect(&mut self, path: &RemotePath) {
+        if self.missing.len() < MOST_MISSING {
+            self.missing.insert(path.key());
+        }
         if !self.plan.options.watch {
-            let directory = ticket.path.parent();
+            let directory = path.parent();
             self.relist
                 .entry(directory.clone())
                 .or_insert_with(|| Task::new(directory, Role::Recount));
         }
-        self.skip(ticket, |skipped| skipped.vanished += 1);
+    }
+
+    /// The missing files have gone only if their directory has. If its parent still lists it, it is
+    /// listed in earnest, and fails if it is refused again.
+    pub fn recount_refused(&mut self, ticket: Ticket, refusal: Refusal) {
+        if ticket.path == RemotePath::default() {
+            return self.fail(ticket, refusal);
+        }
+        self.suspect(&ticket.path);
+        self.dismiss(ticket);
+    }
+
+    /// Counts as done the delivered files that whole listings have since left out.
+    fn settle_presumed(&mut self) {
+        for (path, (role, size)) in std::mem::take(&mut self.presumed_gone) {
+            let above = |path: &RemotePath| (*path != RemotePath::default()).then(|| path.parent());
+            if !std::iter::successors(Some(path.clone()), above)
+                .any(|path| self.failures.contains(path.key()))
+            {
+                self.count_done(Task::new(path, role), size);
+            }
+        }
     }
 
     pub fn is_suspect(&self, path: &RemotePath) -> bool {
         self.suspects.contains(&path.key())
     }
 
-    /// Holds a file back if it is the newest of its directory so far, and lets the last such go.
+    /// Holds a file back if none in its directory is known to be newer, and lets go those that it is
+    /// newer than. Times are coarse, so any of the files that share the newest may be the live one.
     pub fn unless_newest(&mut self, mut ticket: Ticket, stamp: Stamp) -> Option<Ticket> {
-        let candidate = (stamp.modified, ticket.path.clone());
-        let directory = ticket.path.parent();
-        if self
-            .newest
-            .get(&directory)
-            .is_some_and(|newest| newest.1 != candidate.1 && *newest > candidate)
-        {
+        let (newest, held) = self.newest.entry(ticket.path.parent()).or_default();
+        if stamp.modified < *newest && !held.contains(&ticket.path) {
             ticket.role = Role::OlderFile;
             return Some(ticket);
         }
-        match self.newest.insert(directory, candidate) {
-            Some((_, older)) if older != ticket.path => {
-                self.queues.push(&Task::new(older, Role::OlderFile))
+        let too_new = &mut self.tally.skipped.too_new;
+        if stamp.modified > *newest {
+            *newest = stamp.modified;
+            *too_new = too_new.saturating_sub(held.len() as u64);
+            for older in std::mem::take(held)
+                .into_iter()
+                .filter(|path| *path != ticket.path)
+            {
+                self.queues.push(&Task::new(older, Role::OlderFile));
             }
-            Some(_) => {}
-            None => self.tally.skipped.too_new += 1,
         }
+        *too_new += u64::from(held.insert(ticket.path.clone()));
         self.dismiss(ticket);
         None
     }

@@ -142,7 +142,7 @@ impl Refused {
             .for_each(|archive| archive.forget_ways());
         let found = session.look(&file.ticket.path).await;
         match file.ticket.blame(found)? {
-            Found::Nothing => done(shared, file),
+            Found::Nothing => shared.with_board(|board| board.missing(file.ticket)),
             _ => shared.with_board(|board| {
                 board.fail(file.ticket, format!("it was fetched, but {refusal}"))
             }),

@@ -111,6 +111,7 @@ impl Tally {
             too_new: now.too_new.max(before.too_new),
             directories: now.directories.max(before.directories),
             vanished: now.vanished.max(before.vanished),
+            not_files: now.not_files.max(before.not_files),
         };
         let Skipped {
             unchanged,
@@ -119,8 +120,10 @@ impl Tally {
             too_new,
             directories,
             vanished,
+            not_files,
         } = skipped;
-        let files_skipped = unchanged + excluded + uploading + too_new + directories + vanished;
+        let files_skipped =
+            unchanged + excluded + uploading + too_new + directories + vanished + not_files;
 
         let (file_rate, byte_rate) = self.rates();
         let (in_line, arrived) = (

@@ -16,6 +16,10 @@ use crate::fetch::{error::Error, ftp::Session};
 pub async fn run(shared: Arc<Shared>, mut session: Session, first: Work) -> Result<Session, Error> {
     let (mut work, mut confirmed) = (first, Vec::new());
     loop {
+        // A removal must reach the directory in which its file was rechecked.
+        if confirmed.is_empty() {
+            session.keep_up().await?;
+        }
         match work {
             Work::List(ticket) => Box::pin(lister::list(&shared, &mut session, ticket)).await?,
             Work::Large(ready) => Box::pin(transfer::large(&shared, &mut session, ready)).await?,

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -39,6 +39,8 @@ pub struct Host {
     /// Known once the first session has found it.
     pub(super) source: OnceLock<Source>,
     asks_for_utf8: AtomicBool,
+    /// How many listings of the source directory have begun.
+    pub(super) polls: AtomicU64,
     pub(super) offers_mlsd: AtomicBool,
     pub(super) prefers_pasv: AtomicBool,
     /// A data connection has worked, so a later failure is no reason to try the other command.
@@ -53,6 +55,8 @@ pub struct Source {
     /// The absolute path of the directory, where every session stays.
     pub directory: Vec<u8>,
     pub only_file: Option<RemotePath>,
+    /// Where the destination is in it, if the job has found it there.
+    pub destination: Option<RemotePath>,
 }
 
 impl Host {
@@ -87,6 +91,7 @@ impl Host {
             asks_for_utf8: false.into(),
             greetings: Semaphore::new(GREETINGS),
             source: OnceLock::new(),
+            polls: 0.into(),
             offers_mlsd: false.into(),
             prefers_pasv: false.into(),
             has_transferred: false.into(),
@@ -146,6 +151,7 @@ impl Host {
             .get_or_init(|| Source {
                 directory,
                 only_file,
+                destination: None,
             })
             .clone();
         if let (Some(file), Some(reply)) = (&source.only_file, &refused)

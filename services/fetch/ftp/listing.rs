@@ -107,6 +107,10 @@ impl Session {
         sink: &mut impl Sink,
     ) -> Result<Listed, Error> {
         let nested = !directory.as_bytes().is_empty();
+        if !nested {
+            self.host.polls.fetch_add(1, Relaxed);
+            self.keep_up().await?;
+        }
         if nested {
             let reply = self
                 .control
@@ -197,6 +201,13 @@ impl Session {
             commands.push(ListCommand::new(Form::Facts, "MLSD"));
         }
         commands.extend(variants(Form::Long, "LIST"));
+        // ProFTPD takes flags for a name if a file has that name, unless a path follows them.
+        if dialect == Dialect::ProFtpd {
+            let flagged = commands
+                .iter_mut()
+                .filter(|command| command.form != Form::Facts && command.text.contains(&b' '));
+            flagged.for_each(|command| command.text.extend(b" ."));
+        }
         commands.dedup();
         commands
     }

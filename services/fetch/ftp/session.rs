@@ -29,6 +29,8 @@ pub struct Session {
     pub(super) control: Control,
     tls: Option<Tls>,
     port: Option<(u16, Instant)>,
+    /// The poll in which it last entered the source directory.
+    poll: u64,
     asked_epsv: bool,
     dialing: Option<std::io::Result<Dialing>>,
 }
@@ -36,6 +38,7 @@ pub struct Session {
 impl Session {
     pub(super) fn new(host: Arc<Host>, control: Control, tls: Option<Tls>) -> Self {
         Self {
+            poll: host.polls.load(Relaxed),
             host,
             control,
             tls,
@@ -48,6 +51,16 @@ impl Session {
     /// Whether many requests cost about as much time as one.
     pub fn batches(&self) -> bool {
         self.control.pipelining != Pipelining::None
+    }
+
+    /// Enters the source directory again if a poll has begun since it last did. The one that it is in
+    /// may have been renamed away.
+    pub async fn keep_up(&mut self) -> Result<(), Error> {
+        let poll = self.host.polls.load(Relaxed);
+        match std::mem::replace(&mut self.poll, poll) == poll {
+            true => Ok(()),
+            false => self.return_to_source().await,
+        }
     }
 
     pub async fn close(self) {

@@ -10,6 +10,7 @@ use std::{
     os::unix::fs::FileExt,
     path::Path,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
 };
 
 use bytes::Buf;
@@ -35,10 +36,25 @@ pub struct Ledger {
     scope: u16,
     /// When this run's last whole pass over the source began, or 0.
     last_pass: AtomicU32,
+    clock: Clock,
+}
+
+/// What an entry's `seen` is set to.
+#[derive(Clone, Copy)]
+enum Clock {
+    /// One value for a whole one-off run, later than the last pass's however soon it follows.
+    Run(u32),
+    /// The time. A poll leaves files that are settling alone, for up to this many seconds.
+    Watch(u32),
 }
 
 impl Ledger {
-    pub(super) fn open(dir: Dir, shown: &Path, scope: u16) -> Result<Self, Fault> {
+    pub(super) fn open(
+        dir: Dir,
+        shown: &Path,
+        scope: u16,
+        watch_settle: Option<Duration>,
+    ) -> Result<Self, Fault> {
         if !dir.exists("ledger") {
             let header = Header {
                 seed: rand::random(),
@@ -50,7 +66,15 @@ impl Ledger {
             })
             .doing(|| format!("make a ledger in {}", shown.display()))?;
         }
-        Self::load(dir, shown, true).map(|ledger| Self { scope, ..ledger })
+        let ledger = Self::load(dir, shown, true)?;
+        let clock = watch_settle.map_or(ledger.clock, |settle| {
+            Clock::Watch(settle.as_secs() as u32 + 1)
+        });
+        Ok(Self {
+            scope,
+            clock,
+            ..ledger
+        })
     }
 
     pub(super) fn peek(dir: Dir, shown: &Path) -> Result<Option<Self>, Fault> {
@@ -88,6 +112,7 @@ impl Ledger {
         Ok(Self {
             table: Mutex::new(table),
             scope: 0,
+            clock: Clock::Run(now().max(header.last_pass.0 + 1)),
             last_pass: 0.into(),
         })
     }
@@ -98,19 +123,35 @@ impl Ledger {
         let Some((offset, entry)) = table.find(path).doing(|| "read the ledger")? else {
             return Ok(false);
         };
+        let (pass, scope) = self.last_pass(&table);
+        // Its file was gone for a while, so this is another one, and our copy of the first is the only one.
+        let orphaned = entry.stamp != stamp && entry.scope == scope && entry.seen < pass;
+        let seen = self.seen(&table);
+        let every = if matches!(self.clock, Clock::Run(_)) {
+            1
+        } else {
+            table.seen_every()
+        };
         if table.writable
-            && (now().abs_diff(entry.seen) >= table.seen_every() || entry.scope != self.scope)
+            && (entry.seen < pass
+                || seen.abs_diff(entry.seen) >= every
+                || entry.scope != self.scope)
         {
-            // At worst the entry expires, and its file is downloaded once more.
-            let _ = table.file.write_all_at(
+            let own = entry.own.filter(|_| !orphaned);
+            let written = table.file.write_all_at(
                 &Entry {
-                    seen: now(),
+                    seen,
+                    own,
                     scope: self.scope,
                     ..entry
                 }
                 .encode(),
                 offset,
             );
+            // Otherwise the entry at worst expires, and its file is downloaded once more.
+            if orphaned {
+                written.doing(|| "write the ledger")?;
+            }
         }
         Ok(entry.stamp == stamp && entry.era == table.header.era)
     }
@@ -131,16 +172,15 @@ impl Ledger {
             key: table.key(path),
             stamp,
             own,
-            seen: now(),
+            seen: self.seen(&table),
             era: table.header.era,
             scope: self.scope,
         };
-        let (pass, scope) = self.last_pass(&table.header);
+        let (pass, scope) = self.last_pass(&table);
         loop {
             let (start, page) = table.bucket(entry.key)?;
             let free = |slot: &[u8]| {
-                let life =
-                    |entry: &Entry| table.seen_every() + GRACE[usize::from(entry.scope != scope)];
+                let life = |entry: &Entry| GRACE[usize::from(entry.scope != scope)];
                 Entry::decode(slot)
                     .is_none_or(|entry| entry.seen.saturating_add(life(&entry)) < pass)
             };
@@ -168,13 +208,25 @@ impl Ledger {
     }
 
     pub fn sync(&self) -> Result<(), Fault> {
-        self.amend(|header| header.last_pass = self.last_pass(header))
+        let last_pass = self.last_pass(&self.table.lock());
+        self.amend(|header| header.last_pass = last_pass)
     }
 
-    fn last_pass(&self, header: &Header) -> (u32, u16) {
-        match self.last_pass.load(Relaxed) {
-            0 => header.last_pass,
-            began => (began, self.scope),
+    /// The last whole pass, and its scope. It missed the entries whose `seen` is less.
+    fn last_pass(&self, table: &Table) -> (u32, u16) {
+        match (self.last_pass.load(Relaxed), self.clock) {
+            (0, _) => table.header.last_pass,
+            (_, Clock::Run(run)) => (run, self.scope),
+            (began, Clock::Watch(lag)) => {
+                (began.saturating_sub(lag + table.seen_every()), self.scope)
+            }
+        }
+    }
+
+    fn seen(&self, table: &Table) -> u32 {
+        match self.clock {
+            Clock::Run(run) => run,
+            Clock::Watch(_) => now().max(table.header.last_pass.0),
         }
     }
 
@@ -201,6 +253,7 @@ mod tests {
             Dir::open_ambient_dir(path, cap_std::ambient_authority()).unwrap(),
             path,
             1,
+            Some(Duration::ZERO),
         )
         .unwrap()
     }
@@ -254,6 +307,7 @@ mod tests {
         for (scope, grows) in [(1, false), (2, true)] {
             let ledger = Ledger {
                 scope,
+                clock: Clock::Run(now()),
                 ..open(dir.path())
             };
             (0..4200)
