@@ -91,6 +91,16 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
             ..Selection::default()
         })
     };
+    if let Command::Enrich { out, config, .. }
+    | Command::Export {
+        file: out, config, ..
+    } = &args.command
+    {
+        config
+            .ip_table
+            .iter()
+            .try_for_each(|table| streams::keep_input(table, out.as_deref()))?;
+    }
     match args.command {
         Command::Locate { addresses, config } => {
             return locate(&connect(config).await?, &addresses, shell).await;
@@ -189,7 +199,7 @@ async fn locate(connection: &Connection, ips: &[String], shell: &Shell) -> Resul
     };
     let others = match rest.len() {
         0 => String::new(),
-        others => format!(", nor are {others} more"),
+        others => format!(" ({} are invalid in all)", others + 1),
     };
     output::note(format_args!(
         "haulyard: {:?} is not an IP address{others}",

@@ -117,6 +117,9 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         .as_deref()
         .map(|path| streams::open(Some(path)))
         .transpose()?;
+    if let Some(keys) = &args.keys {
+        streams::keep_input(keys, args.out.as_deref())?;
+    }
     let files = Files::create(args.out.as_deref(), args.format)?;
     let lists_every_key = files.lists_every_key();
     let connection = shell
@@ -212,7 +215,7 @@ fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
             "--timeout and --max-value-size must be more than 0",
         ));
     }
-    let (pattern, pattern_bytes) =
+    let (pattern, pattern_raw) =
         text::to_fields(args.pattern.as_deref().unwrap_or_default().as_bytes());
     let timeout = timeout.map(|timeout| {
         timeout
@@ -231,7 +234,7 @@ fn request(args: &Args, remote: Remote) -> Result<CreateJobRequest, Fault> {
         url: remote.url.into(),
         password: remote.password.as_ref().map_or("", Secret::expose).into(),
         pattern,
-        pattern_bytes,
+        pattern_raw,
         options: Some(options),
         resume: !fresh,
         ..Default::default()

@@ -48,6 +48,9 @@ fn delimited_input_keeps_every_byte_of_its_own() {
         "ip\tagent«\tH»\n1.0.1.1\t\"curl«\tF»\n1.0.1.1\t5\" phone«\tF»\n",
         "ip,version«,H»\r1.0.1.1,120.0.0.0«,F»\r",
         "a|1.0.1.1«|F»«\n»",
+        "id,ip,version«,H»\n2,1.0.1.xxx,1.0.1.1«,,,,»\n",
+        "ip\tquery«\tH»\n1.0.1.1\t\"best tv«\tF»\n9.9.9.9\tx«\t\t\t\t»\n1.0.1.1\ttv 55\"«\tF»\n",
+        "bob,hidden,GET,200,/a«,,,,»\nann,1.0.1.1,GET,200,/b«,F»\n",
     ] {
         check(marked, "");
     }
@@ -101,6 +104,13 @@ fn json_lines_keep_their_order_spacing_and_numbers() {
 }
 
 #[test]
+fn long_first_row_is_read() {
+    let page = "x".repeat(300_000);
+    let ran = enrich(format!("{{\"page\":\"{page}\",\"ip\":\"1.0.1.1\"}}\n"), "").ok();
+    assert_eq!(ran.json()[0]["city"], "福州市");
+}
+
+#[test]
 fn other_encodings_and_compression_give_the_same_rows() {
     let input = "名字,IP地址\n张三,1.0.1.1\n";
     let clean = enrich(input, "").ok();
@@ -148,6 +158,11 @@ fn doubtful_input_is_refused_with_its_cause() {
             "{\"ip\":\"1.0.1.1\"}\n{\"ip\":\n",
             "",
             "line 2 is not a whole JSON object",
+        ),
+        (
+            "// mine\n{\"ip\":\"1.0.1.1\"}\n",
+            "",
+            "line 1 is not a whole JSON object",
         ),
         ("[{\"ip\":\"1.0.1.1\"}]\n", "", "jq -c"),
         ("{\"ip\":\"1.0.1.1\",\"city\":1}\n", "", "--prefix"),

@@ -32,6 +32,8 @@ fn ip_csv_gives_the_same_table_however_it_is_saved() {
         IP_CSV.replace('\n', "\n\n,,,,,,,\n# a \"comment,\"here\n"),
         IP_CSV.replace('\n', ",,\n"),
         IP_CSV.trim().to_owned(),
+        format!("# start,end,province,city,idc\n{IP_CSV}"),
+        IP_CSV.replace("29990", "#N/A").replace("29991", "#REF!"),
         format!("\u{feff}{IP_CSV}"),
         format!("2025 IP ranges,,,,,,,\nExported by ops\n\n{IP_CSV}"),
         format!("序号,起始IP数字,结束IP数字,省份,城市,运营商,起始IP,结束IP\n{IP_CSV}"),
@@ -56,6 +58,7 @@ fn other_layouts_give_the_same_table() {
     for (text, options) in [
         ("1.0.1.0|1.0.1.255|中国|0|福建省|福州市|电信\n", ""),
         ("1.0.1.0|1.0.1.255|中国|福建省|福州市|电信|CN\n", ""),
+        ("1.0.1.0|1.0.1.255|中国|福建省|福州市|电信|\n", ""),
         (
             &format!(
                 "{header}1.0.1.0/25,电信,福州市,福建省,中国\n{header}1.0.1.128/25,电信,福州市,福建省,中国"
@@ -82,7 +85,7 @@ fn other_layouts_give_the_same_table() {
 #[test]
 fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
     let changed = |from, to| IP_CSV.replace(from, to).into_bytes();
-    let cases: [(Vec<u8>, &str); 19] = [
+    let cases: [(Vec<u8>, &str); 22] = [
         (vec![], "cannot load the IP table t: it is empty"),
         ("\n# nothing\n".into(), "it has no rows"),
         ("start,end,city\n".into(), "it has no rows"),
@@ -91,6 +94,18 @@ fn table_that_cannot_be_trusted_is_refused_with_its_cause() {
             "line 1 is not UTF-8 text; name the file's encoding, as in --encoding gbk",
         ),
         (utf16("start,end,city\n1,2,a\n"), "--encoding utf-16le"),
+        (
+            "1;16.777.472;16.778.239;a;b;c;1.0.1.0;1.0.3.255".into(),
+            "line 1 has \"16.777.472\"",
+        ),
+        (
+            "ip,end_ip,city\n1.0.0.0,1.0.0.9,a\n".into(),
+            "name its columns",
+        ),
+        (
+            "ip,netmask,city\n1.0.0.0,255.0.0.0,a\n".into(),
+            "a column for the mask",
+        ),
         (b"PK\x03\x04".into(), "save it as CSV"),
         (gzip(IP_CSV)[..60].into(), "cannot read t"),
         (
@@ -191,4 +206,27 @@ fn xdb_is_read_and_its_damage_is_noticed() {
     run(&file[..length - 14], "check").fails(1, "cut short or damaged");
     file[length - 14..].fill(0);
     run(&file, "check").fails(1, "cut short or damaged");
+}
+
+#[test]
+fn network_with_its_mask_in_another_column_is_refused() {
+    let sandbox = crate::support::Sandbox::new();
+    for header in [
+        "network,prefix,province,city,isp",
+        "IP地址,掩码位数,省份,城市,运营商",
+    ] {
+        sandbox.write(
+            "t.csv",
+            format!("{header}\n1.0.1.0,24,福建省,福州市,电信\n"),
+        );
+        ip(&sandbox, "locate 1.0.1.1 --ip-table t.csv").fails(1, "column for the mask");
+    }
+}
+
+#[test]
+fn output_never_replaces_the_table() {
+    let sandbox = super::with_table();
+    ip(&sandbox, "export ./IP.csv --ip-table IP.csv").fails(2, "is also an input");
+    ip(&sandbox, "enrich --out IP.csv --ip-table IP.csv").fails(2, "is also an input");
+    ip(&sandbox, "check --ip-table IP.csv").ok();
 }

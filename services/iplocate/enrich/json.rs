@@ -21,6 +21,8 @@ use crate::iplocate::{
 
 /// How deep objects are searched for the address when `--column` does not say where it is.
 const DEEPEST_GUESS: usize = 3;
+/// How many keys are considered for it.
+const MOST_PATHS: usize = 1000;
 
 pub struct Layout {
     /// A key, or keys joined by dots.
@@ -29,7 +31,11 @@ pub struct Layout {
 }
 
 /// True of a JSON array too, so that it is refused for what it is. A list may begin `[::1]:80`.
-pub fn looks_like_json(text: &[u8]) -> bool {
+pub fn looks_like_json(mut text: &[u8]) -> bool {
+    // Comments and code fences are no part of JSON, but it is as JSON that they should be refused.
+    while let [b'#' | b'/' | b'`', rest @ ..] = text.trim_ascii_start() {
+        text = &rest[memchr::memchr(b'\n', rest).unwrap_or(rest.len())..];
+    }
     match text.trim_ascii_start() {
         [b'{', rest @ ..] => matches!(rest.trim_ascii_start(), [b'"' | b'}', ..]),
         [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [b'{' | b'"', ..]),
@@ -163,7 +169,7 @@ fn count_addresses(
         let address = usize::from(string(value).is_some_and(|text| is_address(&text)));
         match paths.iter().position(|(known, _)| *known == path) {
             Some(at) => paths[at].1 += address,
-            None if address > 0 || paths.len() < 1000 => paths.push((path, address)),
+            None if paths.len() < MOST_PATHS => paths.push((path, address)),
             None => {}
         }
     })
