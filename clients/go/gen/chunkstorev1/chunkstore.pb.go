@@ -723,7 +723,8 @@ type WriteRequest_Header struct {
 }
 
 type WriteRequest_Data struct {
-	// The next bytes, cut anywhere. 128 KiB a message is fast, and easy on the server's memory.
+	// The next bytes, cut anywhere. 64 KiB a message is easy on the server's memory, and 512 KiB is
+	// a little faster.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
 }
 

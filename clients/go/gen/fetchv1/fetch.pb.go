@@ -795,7 +795,9 @@ type Skipped struct {
 	// Subdirectories that were not entered.
 	Directories uint64 `protobuf:"varint,5,opt,name=directories,proto3" json:"directories,omitempty"`
 	// Gone between the listing and their turn.
-	Vanished      uint64 `protobuf:"varint,6,opt,name=vanished,proto3" json:"vanished,omitempty"`
+	Vanished uint64 `protobuf:"varint,6,opt,name=vanished,proto3" json:"vanished,omitempty"`
+	// Links that lead nowhere, devices and the like.
+	NotFiles      uint64 `protobuf:"varint,7,opt,name=not_files,json=notFiles,proto3" json:"not_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -868,6 +870,13 @@ func (x *Skipped) GetDirectories() uint64 {
 func (x *Skipped) GetVanished() uint64 {
 	if x != nil {
 		return x.Vanished
+	}
+	return 0
+}
+
+func (x *Skipped) GetNotFiles() uint64 {
+	if x != nil {
+		return x.NotFiles
 	}
 	return 0
 }
@@ -2181,14 +2190,15 @@ const file_haulyard_fetch_v1_fetch_proto_rawDesc = "" +
 	"\x0elast_file_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\flastFileTime\x12\x1d\n" +
 	"\n" +
 	"last_error\x18\x14 \x01(\tR\tlastError\x12B\n" +
-	"\x0flast_error_time\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\rlastErrorTime\"\xb8\x01\n" +
+	"\x0flast_error_time\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\rlastErrorTime\"\xd5\x01\n" +
 	"\aSkipped\x12\x1c\n" +
 	"\tunchanged\x18\x01 \x01(\x04R\tunchanged\x12\x1a\n" +
 	"\bexcluded\x18\x02 \x01(\x04R\bexcluded\x12\x1c\n" +
 	"\tuploading\x18\x03 \x01(\x04R\tuploading\x12\x17\n" +
 	"\atoo_new\x18\x04 \x01(\x04R\x06tooNew\x12 \n" +
 	"\vdirectories\x18\x05 \x01(\x04R\vdirectories\x12\x1a\n" +
-	"\bvanished\x18\x06 \x01(\x04R\bvanished\"\x98\x03\n" +
+	"\bvanished\x18\x06 \x01(\x04R\bvanished\x12\x1b\n" +
+	"\tnot_files\x18\a \x01(\x04R\bnotFiles\"\x98\x03\n" +
 	"\n" +
 	"FileRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +

@@ -327,7 +327,9 @@ class WriteRequest(google.protobuf.message.Message):
     FLUSH_FIELD_NUMBER: builtins.int
     FINISH_FIELD_NUMBER: builtins.int
     data: builtins.bytes
-    """The next bytes, cut anywhere. 128 KiB a message is fast, and easy on the server's memory."""
+    """The next bytes, cut anywhere. 64 KiB a message is easy on the server's memory, and 512 KiB is
+    a little faster.
+    """
     @property
     def header(self) -> global___WriteHeader:
         """The first message, and only the first."""

@@ -413,6 +413,7 @@ class Skipped(google.protobuf.message.Message):
     TOO_NEW_FIELD_NUMBER: builtins.int
     DIRECTORIES_FIELD_NUMBER: builtins.int
     VANISHED_FIELD_NUMBER: builtins.int
+    NOT_FILES_FIELD_NUMBER: builtins.int
     unchanged: builtins.int
     """Fetched by an earlier job or poll, and not changed since."""
     excluded: builtins.int
@@ -425,6 +426,8 @@ class Skipped(google.protobuf.message.Message):
     """Subdirectories that were not entered."""
     vanished: builtins.int
     """Gone between the listing and their turn."""
+    not_files: builtins.int
+    """Links that lead nowhere, devices and the like."""
     def __init__(
         self,
         *,
@@ -434,8 +437,9 @@ class Skipped(google.protobuf.message.Message):
         too_new: builtins.int = ...,
         directories: builtins.int = ...,
         vanished: builtins.int = ...,
+        not_files: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["directories", b"directories", "excluded", b"excluded", "too_new", b"too_new", "unchanged", b"unchanged", "uploading", b"uploading", "vanished", b"vanished"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["directories", b"directories", "excluded", b"excluded", "not_files", b"not_files", "too_new", b"too_new", "unchanged", b"unchanged", "uploading", b"uploading", "vanished", b"vanished"]) -> None: ...
 
 global___Skipped = Skipped
 

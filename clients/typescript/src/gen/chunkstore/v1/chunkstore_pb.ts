@@ -400,7 +400,8 @@ export type WriteRequest = Message<"haulyard.chunkstore.v1.WriteRequest"> & {
     case: "header";
   } | {
     /**
-     * The next bytes, cut anywhere. 128 KiB a message is fast, and easy on the server's memory.
+     * The next bytes, cut anywhere. 64 KiB a message is easy on the server's memory, and 512 KiB is
+     * a little faster.
      *
      * @generated from field: bytes data = 2;
      */
