@@ -60,7 +60,7 @@ pub fn decompressed(mut input: impl Read + Send + 'static) -> io::Result<Box<dyn
         ),
         [0xfd, b'7', b'z', b'X', b'Z', 0] => return Err(unread("xz")),
         [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => return Err(unread("bzip2")),
-        [b'P', b'K', 3, 4, ..] => return Err(unread("zip (as a spreadsheet is)")),
+        [b'P', b'K', 3, 4, ..] => return Err(unread("zip (if it is a workbook, save it as CSV)")),
         [0x04, 0x22, 0x4d, 0x18, ..] => return Err(unread("lz4")),
         [b'7', b'z', 0xbc, 0xaf, ..] => return Err(unread("7z")),
         _ => Box::new(input),

@@ -146,7 +146,7 @@ async fn collection_harms_no_read_or_write(
         "0s",
     ]);
     collector.put("last", &data(5, 2 * MIB));
-    collector.put("last", b"");
+    collector.put("last", b"x");
     wait_until("collection", || {
         eager.metric(&["chunkstore_parts_collected"]) > 0.0
     });

@@ -118,13 +118,9 @@ fn is_enough_to_judge(start: &[u8]) -> bool {
 }
 
 fn not_text(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            Some("it is a workbook or a zip archive; save it as CSV, or unpack it")
-        }
-        [0xfd, b'7', b'z', b'X', ..] => Some("it is packed with xz; unpack it first"),
-        _ => None,
-    }
+    start
+        .starts_with(&[0xd0, 0xcf, 0x11, 0xe0])
+        .then_some("it is a workbook; save it as CSV")
 }
 
 /// A column's name without letter case, spaces or punctuation.

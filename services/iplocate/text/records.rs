@@ -6,7 +6,7 @@
 use std::{borrow::Cow, io::BufRead, ops::Range};
 
 use super::{Marks, Text};
-use crate::iplocate::error::Unreadable;
+use crate::iplocate::{address::is_address, error::Unreadable};
 
 /// Outside CSV, a quote with no partner this near is text.
 const LONGEST_DOUBTFUL_CELL: usize = 1 << 20;
@@ -112,6 +112,21 @@ impl<'a> Records<'a> {
         }))
     }
 
+    /// Whether `text` runs over lines, and has a cell that is an address, written out or as a number.
+    fn spans_addresses(&self, text: &[u8]) -> bool {
+        let is_number = |cell: &str| cell.len() > 6 && cell.parse::<u128>().is_ok();
+        let mut cells = text.split(|byte| *byte == b'\n' || Some(*byte) == self.dialect.delimiter);
+        let has_delimiter = self
+            .dialect
+            .delimiter
+            .is_some_and(|byte| text.contains(&byte));
+        text.contains(&b'\n')
+            && has_delimiter
+            && cells.any(|cell| {
+                str::from_utf8(cell).is_ok_and(|cell| is_address(cell) || is_number(cell))
+            })
+    }
+
     /// A quote opens a cell only if its partner ends one. Files split by tabs or bars seldom quote,
     /// so there a stray one is text; in CSV one that runs past its line would hide the lines below.
     fn quoted(&self, open: usize) -> Result<Quoted, Unreadable> {
@@ -139,8 +154,7 @@ impl<'a> Records<'a> {
             .copied()
             .find(|byte| *byte != b' ' || self.dialect.delimiter == Some(b' '));
         // Two stray quotes would otherwise swallow the rows between them.
-        let holds = |byte| text[open..end].contains(&byte);
-        if !csv && closed && holds(b'\n') && self.dialect.delimiter.is_some_and(holds) {
+        if !csv && closed && self.spans_addresses(&text[open..end]) {
             return Ok(Quoted::Not);
         }
         match after {
