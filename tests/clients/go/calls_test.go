@@ -185,6 +185,8 @@ func TestWrongTokenIsRefusedOnEveryKindOfCall(t *testing.T) {
 }
 
 func TestUnknownAuthorityIsNotTrusted(t *testing.T) {
+	// grpc reports only the last address that it tried, and localhost may have two.
+	t.Setenv("YARD_SERVER", strings.Replace(os.Getenv("YARD_SERVER"), "localhost", "127.0.0.1", 1))
 	_, err := connect(t, "YARD_SERVER", haulyard.Options{Patience: -1}).Open(t.Context(), haulyard.Name{Key: "a"})
 	failsWith(t, "SERVER_UNREACHABLE", err)
 	mentions(t, "certificate", err)
