@@ -51,6 +51,27 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Tells the store that Fetch delivers to from any other, whatever the login to it.
+    fn chunk_store(&self) -> String {
+        if let Some((address, _)) = &self.chunk_server {
+            return address.to_string();
+        }
+        let store = self
+            .chunkstore
+            .as_ref()
+            .and_then(|config| config.store.as_ref());
+        let store = store.map_or("", |store| store.expose());
+        match store.split_once("://") {
+            Some((scheme, rest)) => {
+                format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest))
+            }
+            None => std::path::absolute(store)
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+        }
+    }
+
     fn names(&self) -> impl Iterator<Item = Name> {
         let chosen = [
             self.fetch.as_ref().map(|_| Name::Fetch),
@@ -110,7 +131,11 @@ impl Suite {
             None => Connection::in_process(router.only(Name::Chunkstore.in_grpc())),
         };
         let fetch = self.start_one(Name::Fetch, &selection.fetch, async |config, context| {
-            let service = fetch::Service::start(config, context, chunks).await?;
+            let config = fetch::Config {
+                chunk_store: selection.chunk_store(),
+                ..config.clone()
+            };
+            let service = fetch::Service::start(&config, context, chunks).await?;
             router.mount(
                 FetchServiceServer::new(service.clone()).max_decoding_message_size(LARGEST_MESSAGE),
             );
