@@ -69,9 +69,9 @@ impl Board {
         over
     }
 
-    /// When the latest poll began, if it has seen the whole source.
+    /// When the latest poll began, if it has listed the whole source and looked at every file.
     pub fn whole_pass(&self) -> Option<Timestamp> {
-        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.entries.is_empty())
+        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.is_only_settling())
             .then_some(self.poll.began)
     }
 
