@@ -144,7 +144,9 @@ def test_wrong_token_is_refused_on_every_kind_of_call() -> None:
 
 def test_unknown_authority_is_not_trusted() -> None:
     # grpc reports only the last address that it tried, and localhost may have two.
-    client = Client(os.environ["YARD_SERVER"].replace("localhost", "127.0.0.1"), patience=0.1)
+    client = Client(
+        os.environ["YARD_SERVER"].replace("localhost", "127.0.0.1"), patience=0.1
+    )
     with client, pytest.raises(haulyard.Error, match="(?i)certificate") as raised:
         client.open("a")
     assert raised.value.reason == error_pb2.ERROR_REASON_SERVER_UNREACHABLE
