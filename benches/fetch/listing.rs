@@ -73,7 +73,7 @@ pub fn million() -> Row {
 /// The server makes its files up. Memory is read once the whole listing is in and 10,000 files have moved.
 pub fn ten_million() -> Row {
     let [one, ten] = [1_000_000, 10_000_000].map(|entries| {
-        let ftp = Scripted::start(&[], move |client, verb, _| match verb {
+        let ftp = Scripted::start(&[], move |client, verb, path| match verb {
             "NLST" => {
                 let mut data = BufWriter::with_capacity(1 << 16, client.accept()?);
                 (0..entries).try_for_each(|serial| write!(data, "{}\r\n", name(serial)))?;
@@ -85,6 +85,8 @@ pub fn ten_million() -> Row {
                     .insert("listed".into(), Vec::new());
                 client.reply("226 Done")
             }
+            // Fetch asks for a file of its own, to learn whether DEST is the source.
+            "SIZE" | "MDTM" if !path.contains("cdr-") => client.reply("550 No such file"),
             "SIZE" => client.reply("213 4096"),
             "MDTM" => client.reply("213 20200101000000"),
             "RETR" => client.send(&[7; 4096]),
