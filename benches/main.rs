@@ -2,6 +2,7 @@
 
 mod chunkstore;
 mod fetch;
+mod interfaces;
 mod iplocate;
 mod kvsweep;
 mod report;
@@ -25,11 +26,8 @@ fn main() {
         "kvsweep" => kvsweep::run(&mut report),
         "iplocate" => iplocate::run(&mut report),
         "server" => server::run(&mut report),
-        _ => {
-            return eprintln!(
-                "usage: benches/run fetch|chunkstore|kvsweep|iplocate|server [ROW...]"
-            );
-        }
+        "interfaces" => interfaces::run(&mut report),
+        _ => return eprintln!("benches/run installs the peers and runs these benchmarks"),
     }
     report.finish();
 }

@@ -37,23 +37,26 @@ impl Report {
         self.chosen.iter().any(|chosen| chosen == name)
     }
 
-    pub fn add(
-        &mut self,
-        Row {
-            work,
-            ours,
-            peers,
-            result,
-            target,
-        }: Row,
-    ) {
-        if !std::mem::replace(&mut self.begun, true) {
-            println!("| Work | Haulyard | Peers | Result | Target |\n|---|---|---|---|---|");
-        }
-        let target = target.map_or(String::new(), |(target, met)| {
+    pub fn add(&mut self, row: Row) {
+        let target = row.target.map_or(String::new(), |(target, met)| {
             format!("{target}: {}", if met { "met" } else { "missed" })
         });
-        println!("| {work} | {ours} | {peers} | {result} | {target} |");
+        self.add_cells(
+            &["Work", "Haulyard", "Peers", "Result", "Target"],
+            &[row.work, row.ours, row.peers, row.result, target],
+        );
+    }
+
+    /// Prints a line of a table with these columns, after the header if it is the first.
+    pub fn add_cells(&mut self, header: &[&str], cells: &[String]) {
+        if !std::mem::replace(&mut self.begun, true) {
+            println!(
+                "| {} |\n{}|",
+                header.join(" | "),
+                "|---".repeat(header.len())
+            );
+        }
+        println!("| {} |", cells.join(" | "));
     }
 
     pub fn finish(self) {

@@ -43,7 +43,7 @@ enum Command {
         #[command(flatten, next_help_heading = "Table")]
         config: Config,
     },
-    /// Add country, province, city and idc to each row of CSV, TSV, JSON Lines or a plain list
+    /// Add country, province, city and idc to each row of CSV, TSV, JSON Lines, an access log or a list
     #[command(
         after_help = "Example:\n  haulyard ip enrich visits.csv.gz --column ip --out located.csv"
     )]

@@ -65,6 +65,30 @@ fn delimited_input_keeps_every_byte_of_its_own() {
 }
 
 #[test]
+fn access_log_gets_its_names_after_tabs() {
+    let request =
+        r#"- ann [02/Jan/2027:13:55:36 +0800] "GET /?a,b;c|d HTTP/1.1" 200 5 "-" "a \"b""#;
+    let forwarded = r#""9.9.9.9, 8.8.8.8, 7.7.7.7""#;
+    for marked in [
+        format!(
+            "1.0.1.1 {request}«\tF»\n\n# rotated\n9.9.9.9 {request}«\t\t\t\t»\n1.0.1.1 {request}«\tF»\n"
+        ),
+        format!("1.0.1.1 {request} {forwarded}«\tF»\r\n"),
+        format!("example.com:443 ::ffff:1.0.1.1 {request}«\tF»\n"),
+        format!("1.0.1.1 {request}«\tF»\n1.0.1.1 {request}«\tF»\nlocalhost {request}«\t\t\t\t»\n"),
+    ] {
+        check(&marked, "");
+    }
+    let proxied = format!("9.9.9.9 {request} \"1.0.1.1, 8.8.8.8\"«\tF»\n");
+    check(&proxied, "--column 14");
+    check(
+        "Jan  2 sshd: from 1.0.1.1«\tF»\n",
+        "--format log --column 5",
+    );
+    enrich(format!("1.0.1.1 {request}\n"), "--column ip").fails(1, "count words from 1");
+}
+
+#[test]
 fn plain_list_becomes_tsv_line_for_line() {
     check(
         "# mine\n1.0.1.1«\tF»\n\nnonsense, \"x«\t\t\t\t»\n[::1]:80«\t\t\t\t»\n",

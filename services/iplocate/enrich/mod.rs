@@ -7,6 +7,7 @@
 mod delimited;
 mod json;
 mod layout;
+mod log;
 mod options;
 mod splice;
 
@@ -95,6 +96,7 @@ struct Reader<R> {
 enum Shape {
     Delimited(layout::Layout),
     Json(json::Layout),
+    Log(log::Layout),
 }
 
 impl<R: BufRead> Reader<R> {
@@ -104,9 +106,12 @@ impl<R: BufRead> Reader<R> {
             Some(format) => format == Format::Jsonl,
             None => json::looks_like_json(text.buffer()),
         };
-        let shape = match json {
-            true => Shape::Json(json::Layout::find(&text, options)?),
-            false => Shape::Delimited(layout::Layout::find(&text, name, options)?),
+        let shape = if json {
+            Shape::Json(json::Layout::find(&text, options)?)
+        } else if let Some(layout) = log::Layout::find(&text, options)? {
+            Shape::Log(layout)
+        } else {
+            Shape::Delimited(layout::Layout::find(&text, name, options)?)
         };
         Ok(Self { text, shape })
     }
@@ -117,6 +122,11 @@ impl<R: BufRead> Reader<R> {
                 delimiter: layout.output_delimiter,
                 names: layout.added_names.clone(),
                 bom: self.text.had_bom,
+            },
+            Shape::Log(_) => Style::Delimited {
+                delimiter: b'\t',
+                names: Default::default(),
+                bom: false,
             },
             Shape::Json(layout) => Style::Json {
                 names: layout.added_names.clone(),
@@ -135,6 +145,7 @@ impl<R: BufRead> Reader<R> {
             let position = match &self.shape {
                 Shape::Delimited(layout) => delimited::scan(layout, &self.text, &mut block)?,
                 Shape::Json(layout) => layout.scan(&self.text, &mut block)?,
+                Shape::Log(layout) => layout.scan(&self.text, &mut block)?,
             };
             if position.0 == 0 {
                 if self.text.fill()? {

@@ -45,6 +45,8 @@ pub enum Format {
     Jsonl,
     /// An address on each line
     List,
+    /// A web server's access log, whose columns are its words
+    Log,
 }
 
 impl Options {
