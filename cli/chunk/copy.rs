@@ -3,7 +3,7 @@
 //! The two stores hold all of its state: an object that is already there is passed over, and a large
 //! one that was cut short is an upload named for the generation that it copies.
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{cell::Cell, ffi::OsString, process::ExitCode};
 
 use futures::TryStreamExt;
 use haulyard::{
@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use super::{Family, reached};
 use crate::{output, shell::Shell};
 
-const OBJECTS_AT_ONCE: usize = 32;
+const OBJECTS_AT_ONCE: usize = 64;
 /// Each keeps up to 64 MiB that the destination has not yet made durable.
 const LARGE_AT_ONCE: usize = 2;
 /// How often an object that keeps being replaced is started again.
@@ -131,6 +131,7 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         replace: args.replace,
         large: Semaphore::new(LARGE_AT_ONCE),
         bar: output::bytes_bar(None),
+        last_was_new: Cell::new(false),
     };
     let objects = copier
         .from
@@ -178,6 +179,8 @@ struct Copier {
     replace: bool,
     large: Semaphore,
     bar: ProgressBar,
+    /// While objects keep being new, a small one is sent without first asking whether it is there.
+    last_was_new: Cell<bool>,
 }
 
 impl Copier {
@@ -214,7 +217,20 @@ impl Copier {
             labels: object.labels.clone(),
             ..WriteOptions::default()
         };
-        match self.to.stat(key).await? {
+        if object.size <= Writer::SMALL && self.last_was_new.get() {
+            let options = WriteOptions {
+                if_absent: true,
+                ..options.clone()
+            };
+            let doubts = [Reason::PreconditionFailed, Reason::DataDamaged];
+            match self.copy_small(object, options).await {
+                Err(fault) if doubts.contains(&fault.reason) => {}
+                outcome => return outcome,
+            }
+        }
+        let there = self.to.stat(key).await?;
+        self.last_was_new.set(there.is_none());
+        match there {
             None => options.if_absent = true,
             Some(there) if is_copy(&there, object) => return Ok(Outcome::AlreadyThere),
             Some(there) if self.replace => options.if_generation = there.generation,
@@ -225,11 +241,7 @@ impl Copier {
             }
         }
         if object.size <= Writer::SMALL {
-            let (found, data) = self.from.get(key).await?;
-            unchanged(&found, object)?;
-            self.to.put(key, data, options).await?;
-            self.bar.inc(object.size);
-            return Ok(Outcome::Copied);
+            return self.copy_small(object, options).await;
         }
 
         let _turn = self.large.acquire().await;
@@ -258,6 +270,14 @@ impl Copier {
             return Err(Fault::new(Reason::ChecksumMismatch, message));
         }
         writer.finish().await?;
+        Ok(Outcome::Copied)
+    }
+
+    async fn copy_small(&self, object: &Object, options: WriteOptions) -> Result<Outcome, Fault> {
+        let (found, data) = self.from.get(object.key()).await?;
+        unchanged(&found, object)?;
+        self.to.put(object.key(), data, options).await?;
+        self.bar.inc(object.size);
         Ok(Outcome::Copied)
     }
 }

@@ -11,6 +11,9 @@ use tempfile::TempPath;
 
 /// A large file starts on its way to the disk in pieces of this size, so that little is left to sync.
 const WRITE_BACK: u64 = 8 << 20;
+/// Earlier pieces leave the page cache as they arrive, so that the next reuse their memory. Finding
+/// fresh pages can take four times as long as the writing.
+const PIECES_UNDER_WAY: u64 = 8;
 
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
@@ -87,7 +90,12 @@ impl Write for Staged {
         let before = self.written / WRITE_BACK;
         self.written += length as u64;
         for piece in before..self.written / WRITE_BACK {
-            system::start_write_back(&self.file, piece * WRITE_BACK, WRITE_BACK);
+            let first = piece.saturating_sub(PIECES_UNDER_WAY);
+            system::write_back_and_forget(
+                &self.file,
+                first * WRITE_BACK,
+                (piece + 1 - first) * WRITE_BACK,
+            );
         }
         Ok(length)
     }
@@ -138,7 +146,7 @@ mod system {
     }
 
     /// Only a hint: the sync that follows reports any error.
-    pub fn start_write_back(file: &File, offset: u64, length: u64) {
+    pub fn write_back_and_forget(file: &File, offset: u64, length: u64) {
         let _ = fadvise(file, offset, NonZeroU64::new(length), Advice::DontNeed);
     }
 }

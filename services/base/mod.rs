@@ -7,6 +7,7 @@ pub mod dial;
 pub mod durable;
 pub mod fault;
 pub mod format;
+mod gzip;
 pub mod hosts;
 pub mod lock;
 pub mod pace;

@@ -8,9 +8,9 @@ use std::{
     path::Path,
 };
 
-use flate2::{bufread::MultiGzDecoder, write::GzEncoder};
+use flate2::bufread::MultiGzDecoder;
 
-use super::{Fault, IoContext, durable::Staged};
+use super::{Fault, IoContext, durable::Staged, gzip::Gzip};
 
 const BUFFER: usize = 256 << 10;
 
@@ -80,7 +80,7 @@ pub struct Output {
 
 enum Encoder {
     Plain(BufWriter<Sink>),
-    Gzip(BufWriter<GzEncoder<Sink>>),
+    Gzip(Gzip<Sink>),
     Zstd(zstd::Encoder<'static, Sink>),
 }
 
@@ -102,10 +102,7 @@ impl Output {
         let create = || {
             let file = Sink::open(path)?;
             Ok(match extension {
-                Some("gz") => {
-                    let gzip = GzEncoder::new(file, flate2::Compression::new(3));
-                    Encoder::Gzip(BufWriter::with_capacity(BUFFER, gzip))
-                }
+                Some("gz") => Encoder::Gzip(Gzip::new(file)?),
                 Some("zst") => Encoder::Zstd(zstd::Encoder::new(file, 1)?),
                 _ => Encoder::Plain(BufWriter::with_capacity(BUFFER, file)),
             })
@@ -124,7 +121,7 @@ impl Output {
         let finish = || {
             let file = match self.encoder {
                 Encoder::Plain(writer) => writer.into_inner()?,
-                Encoder::Gzip(writer) => writer.into_inner()?.finish()?,
+                Encoder::Gzip(writer) => writer.finish()?,
                 Encoder::Zstd(writer) => writer.finish()?,
             };
             match file {

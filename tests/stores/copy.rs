@@ -70,6 +70,19 @@ fn prefix_moves_to_s3_and_back_with_all_that_describes_it() {
 }
 
 #[test]
+fn objects_that_are_there_are_noticed_after_many_that_are_not() {
+    let (from, to) = (Store::embedded(), Store::embedded());
+    for n in 0..70 {
+        from.put(&format!("{n:02}"), b"ours");
+    }
+    to.put("68", b"ours");
+    to.put("69", b"theirs");
+    assert_eq!(totals(&copy(&from, "", &to)), json!([68, 1, 1]));
+    to.assert_holds("67", b"ours");
+    to.assert_holds("69", b"theirs");
+}
+
+#[test]
 fn other_object_in_the_way_is_kept_unless_told() {
     let (from, to) = (Store::embedded(), Store::embedded());
     from.put("a", b"ours");

@@ -32,6 +32,10 @@ pub fn scan<R: BufRead>(
         let cell = cells
             .get(layout.column)
             .map_or(&[][..], |at| &buffer[at.clone()]);
+        let cell = match cell {
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'\n') => inner,
+            _ => cell,
+        };
         let usual = cells.len() == layout.width
             && record.line >= layout.first_line
             && cell.first().is_some_and(u8::is_ascii_alphanumeric)

@@ -86,6 +86,7 @@ impl<'a> Records<'a> {
                     _ => break (at, at + 1),
                 },
                 _ if comment => {}
+                b'"' if at == cell && self.pass_usual_quotes(at) => {}
                 b'"' if at - cell < 64 && text[cell..at].iter().all(|byte| *byte == b' ') => {
                     match self.quoted(at)? {
                         Quoted::Until(end) => {
@@ -110,6 +111,25 @@ impl<'a> Records<'a> {
             line,
             span: start..end,
         }))
+    }
+
+    /// Moves past a quoted cell that is on one line and ends at its closing quote, as nearly all do.
+    /// It agrees with [`Self::quoted`], which judges the others.
+    #[inline(always)]
+    fn pass_usual_quotes(&mut self, open: usize) -> bool {
+        while let Some(at) = self.marks.next()
+            && at - open < LONGEST_DOUBTFUL_CELL / 2
+        {
+            match (self.text[at], self.text.get(at + 1).copied()) {
+                (b'"', Some(b'"')) => _ = self.marks.next(),
+                (b'"', Some(b'\n' | b'\r')) => return true,
+                (b'"', after) if after == self.dialect.delimiter => return true,
+                (b'"' | b'\n', _) => break,
+                _ => {}
+            }
+        }
+        self.marks.seek(open + 1);
+        false
     }
 
     /// Whether `text` runs over lines, and has a cell that is an address, written out or as a number.
