@@ -19,11 +19,14 @@ const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
 /// RFC 1951: an empty block that is marked as the last.
 const LAST_BLOCK: [u8; 2] = [3, 0];
 
+/// A piece deflated, and the checksum of what it holds.
+type Packed = (Vec<u8>, Crc);
+
 pub struct Gzip<W> {
     out: W,
     piece: Vec<u8>,
     /// In order. One that is dropped unjoined holds only memory, for the moment that it has left to run.
-    packing: VecDeque<JoinHandle<io::Result<(Vec<u8>, Crc)>>>,
+    packing: VecDeque<JoinHandle<io::Result<Packed>>>,
     threads: usize,
     crc: Crc,
 }
@@ -81,7 +84,7 @@ impl<W: Write> Write for Gzip<W> {
     }
 }
 
-fn deflate(piece: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
+fn deflate(piece: &[u8]) -> io::Result<Packed> {
     let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(3));
     encoder.write_all(piece)?;
     let mut crc = Crc::new();
