@@ -8,6 +8,8 @@ pub mod chunkstore;
 #[path = "../clients/rust/mod.rs"]
 pub mod client;
 pub mod fetch;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 pub mod iplocate;
 pub mod jobs;
 pub mod kvsweep;

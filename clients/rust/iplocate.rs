@@ -41,7 +41,7 @@ impl Location {
 pub struct Answers {
     /// The locations with ids from [`FIRST_ID`] up. Batches share it until the table changes.
     pub dictionary: Arc<Vec<Location>>,
-    ids: Bytes,
+    pub(crate) ids: Bytes,
 }
 
 impl Answers {

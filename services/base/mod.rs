@@ -7,6 +7,8 @@ pub mod dial;
 pub mod durable;
 pub mod fault;
 pub mod format;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 pub mod hosts;
 pub mod lock;
 pub mod pace;

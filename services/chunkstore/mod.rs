@@ -9,6 +9,8 @@ mod collect;
 mod config;
 pub mod embedded;
 mod error;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod key;
 mod manifest;

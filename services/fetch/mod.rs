@@ -10,6 +10,8 @@ mod error;
 mod feeds;
 mod filter;
 mod ftp;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod job;
 mod journal;

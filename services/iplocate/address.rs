@@ -164,37 +164,10 @@ fn colons(text: &[u8]) -> Option<[u8; 16]> {
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv6Addr;
-
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-
-    fn digits(text: &str, most: usize) -> Option<&str> {
-        (text.len() <= most && text.bytes().all(|byte| byte.is_ascii_digit())).then_some(text)
-    }
-
-    fn reference_v4(text: &str) -> Option<[u8; 4]> {
-        let octets = text.split('.').map(|part| digits(part, 3)?.parse().ok());
-        octets.collect::<Option<Vec<u8>>>()?.try_into().ok()
-    }
-
-    fn reference_v6(text: &str) -> Option<[u8; 16]> {
-        let (head, tail) = text.rsplit_once(':')?;
-        let tail = reference_v4(tail).map_or(tail.into(), |v4| IpAddr::from(v4).to_string());
-        Some(format!("{head}:{tail}").parse::<Ipv6Addr>().ok()?.octets())
-    }
-
-    fn reference(text: &str) -> Option<Address> {
-        let text = text.trim();
-        let host = text
-            .rsplit_once(':')
-            .filter(|(_, port)| digits(port, 5).is_some_and(|port| port.parse::<u16>().is_ok()))
-            .map_or(text, |(host, _)| host);
-        let bracketed = |text: &str| reference_v6(text.strip_prefix('[')?.strip_suffix(']')?);
-        let v6 = reference_v6(text).or(bracketed(text)).or(bracketed(host));
-        reference_v4(host).map(Address::V4).or(v6.map(Address::V6))
-    }
+    use crate::iplocate::fuzz;
 
     fn nearly_an_address() -> impl Strategy<Value = String> {
         let well_formed = prop_oneof![
@@ -231,7 +204,7 @@ mod tests {
 
         #[test]
         fn parser_agrees_with_a_simple_reference(text in nearly_an_address()) {
-            prop_assert_eq!(Address::parse(text.as_bytes()), reference(&text));
+            fuzz::address(text.as_bytes());
         }
     }
 
@@ -241,8 +214,7 @@ mod tests {
             for (at, byte) in (0..address.len()).flat_map(|at| (0..=255).map(move |b| (at, b))) {
                 let mut text = address.as_bytes().to_vec();
                 text[at] = byte;
-                let expected = str::from_utf8(&text).ok().and_then(reference);
-                assert_eq!(Address::parse(&text), expected, "{text:?}");
+                fuzz::address(&text);
             }
         }
     }

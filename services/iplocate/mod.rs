@@ -8,6 +8,8 @@ mod config;
 mod dictionary;
 pub mod enrich;
 mod error;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod index;
 mod load;

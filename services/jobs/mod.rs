@@ -6,6 +6,8 @@
 
 mod directory;
 mod expiry;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod id;
 mod registry;
 mod runner;

@@ -7,6 +7,8 @@
 mod absence;
 mod config;
 mod controls;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod intake;
 mod metrics;

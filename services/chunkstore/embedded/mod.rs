@@ -8,7 +8,7 @@ mod disk;
 mod index;
 mod log;
 mod parts;
-mod segment;
+pub(super) mod segment;
 
 use std::{
     fs,

@@ -3,11 +3,11 @@
 //! [`record`] is what each keeps for a key, and [`runs`] moves chunks to and from all of them.
 
 mod cassandra;
-mod hbase;
+pub(super) mod hbase;
 mod legacy;
 mod location;
 mod marks;
-mod record;
+pub(super) mod record;
 mod runs;
 mod s3;
 

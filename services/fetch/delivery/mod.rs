@@ -4,6 +4,8 @@
 
 mod chunks;
 mod directory;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod ledger;
 mod partial;
 mod place;

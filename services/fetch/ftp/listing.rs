@@ -316,7 +316,7 @@ impl<S: Sink> Sink for Relative<'_, S> {
 }
 
 /// A path that leads anywhere but to `here` is left whole, for the caller to refuse.
-fn strip_directory<'a>(path: &'a [u8], here: &[u8]) -> &'a [u8] {
+pub(super) fn strip_directory<'a>(path: &'a [u8], here: &[u8]) -> &'a [u8] {
     fn names(path: &[u8]) -> Vec<&[u8]> {
         path.split(|&byte| byte == b'/')
             .filter(|name| !matches!(*name, b"" | b"."))

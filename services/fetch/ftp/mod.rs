@@ -3,6 +3,8 @@
 mod control;
 mod data;
 mod dialect;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod host;
 mod inspect;
 mod lines;

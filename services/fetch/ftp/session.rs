@@ -276,7 +276,7 @@ impl Session {
 }
 
 /// The path in `257 "/a ""b""" is current`, where a quote is doubled.
-fn unquote(body: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn unquote(body: &[u8]) -> Option<Vec<u8>> {
     let mut rest = &body[memchr::memchr(b'"', body)? + 1..];
     let mut path = Vec::new();
     loop {

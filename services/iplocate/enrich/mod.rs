@@ -5,6 +5,8 @@
 //! text is only ever copied, and the queues between the three are short.
 
 mod delimited;
+#[cfg(any(fuzzing, test))]
+pub(super) mod fuzz;
 mod json;
 mod layout;
 mod options;

@@ -6,7 +6,7 @@
 mod clean;
 mod columns;
 mod delimited;
-mod ip2region;
+pub mod ip2region;
 mod layout;
 mod mmdb;
 mod overlap;
@@ -66,7 +66,7 @@ fn check_options(config: &Config) -> Result<(), Fault> {
     }
 }
 
-fn read(bytes: &[u8], name: &str, config: &Config) -> Result<(Contents, Report), Fault> {
+pub fn read(bytes: &[u8], name: &str, config: &Config) -> Result<(Contents, Report), Fault> {
     if bytes.starts_with(&snapshot::FORMAT.magic) {
         let (mut contents, report) = snapshot::read(bytes, name)?;
         if let Some(label) = &config.other_label {

@@ -3,8 +3,8 @@
 //! Only what a saved checkpoint covers is sent, so a crash never takes back a result. Failed keys come
 //! last, and only from a job that has ended, since a retry replaces them.
 
-mod lines;
-mod messages;
+pub(super) mod lines;
+pub(super) mod messages;
 
 use std::{
     fmt,

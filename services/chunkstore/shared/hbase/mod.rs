@@ -10,7 +10,7 @@
 mod gateway;
 mod james;
 mod table;
-mod thrift;
+pub mod thrift;
 
 use std::{ops::Range, sync::Arc};
 
