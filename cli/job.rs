@@ -124,16 +124,13 @@ fn show<J: Shown>(shell: &Shell, job: &J) -> Result<(), Fault> {
         return output::line(follow::as_json(job));
     }
     let info = job.info();
-    let time = |time: Option<prost_types::Timestamp>| {
-        time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string())
-    };
     let fields = [
         ("id", Some(info.id.clone())),
         ("service", Some(J::SERVICE.to_owned())),
         ("state", Some(follow::state_name(info.state()))),
         ("work", Some(info.description)),
-        ("created", time(info.create_time)),
-        ("ended", time(info.end_time)),
+        ("created", info.create_time.map(output::to_the_second)),
+        ("ended", info.end_time.map(output::to_the_second)),
         ("progress", Some(job.status())),
         ("notice", job.notice()),
         (

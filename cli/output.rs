@@ -54,6 +54,11 @@ pub fn json<M: prost::Name>(message: &M) -> serde_json::Value {
         .unwrap_or_else(|error| serde_json::json!({ "error": error.to_string() }))
 }
 
+/// A time for a person, as in `2027-01-02T13:15:00Z`.
+pub fn to_the_second(time: prost_types::Timestamp) -> String {
+    prost_types::Timestamp { nanos: 0, ..time }.to_string()
+}
+
 /// A bar for a transfer, or a counter if its size is not known. It clears itself when dropped.
 pub fn bytes_bar(size: Option<u64>) -> ProgressBar {
     let template = match size {

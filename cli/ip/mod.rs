@@ -216,8 +216,7 @@ async fn enrich(
     options: enrich::Options,
     shell: &Shell,
 ) -> Result<(), Fault> {
-    let name = streams::named(file.as_deref());
-    let name = name.map_or("standard input".into(), |path| path.display().to_string());
+    let name = streams::input_name(file.as_deref());
     let to_stdout = streams::named(out.as_deref()).is_none();
     let open = move || {
         Ok::<_, Fault>((

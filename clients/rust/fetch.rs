@@ -5,7 +5,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{Connection, Fault, Reason, jobs::Reattach};
+use super::{Connection, Fault, Reason, retry::Retry};
 use crate::proto::fetch::v1::{
     CreateJobRequest, FileRecord, Job, ListFilesRequest, WatchFilesRequest,
 };
@@ -45,7 +45,7 @@ pub fn follow(
 ) -> BoxStream<'static, Result<FileRecord, Fault>> {
     let (mut client, job_id) = (connection.fetch(), job_id.to_owned());
     Box::pin(async_stream::try_stream! {
-        let mut reattach = Reattach::default();
+        let mut retry = Retry::for_job();
         loop {
             let call = client.watch_files(WatchFilesRequest { job_id: job_id.clone(), cursor }).await;
             let mut replies = stream::iter([call]).map_ok(|reply| reply.into_inner()).try_flatten();
@@ -55,7 +55,7 @@ pub fn follow(
                     Some(Err(status)) => break status.into(),
                     None => break Fault::new(Reason::ServerUnreachable, "the journal's stream ended before the job did"),
                 };
-                reattach.succeeded();
+                retry.reset();
                 for file in reply.files {
                     cursor = file.cursor;
                     yield file;
@@ -64,7 +64,7 @@ pub fn follow(
                     return;
                 }
             };
-            reattach.after(fault).await?;
+            retry.after(fault).await?;
         }
     })
 }

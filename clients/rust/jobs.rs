@@ -1,24 +1,15 @@
 //! The job calls, which Fetch and KvSweep both have.
 
-use std::time::Duration;
-
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use tokio::time::Instant;
 
-use super::{Connection, Fault, Reason, Secret};
-use crate::{
-    base::backoff::Backoff,
-    proto::{
-        common::v1::{JobInfo, JobState},
-        fetch, kvsweep,
-    },
+use super::{Connection, Fault, Reason, Secret, retry::Retry};
+use crate::proto::{
+    common::v1::{JobInfo, JobState},
+    fetch, kvsweep,
 };
-
-/// How long a watch tries to reach its server again.
-pub const REATTACH_FOR: Duration = Duration::from_secs(300);
 
 /// A service's `Job` message, and the calls on such jobs: `fetch::v1::Job::get(&connection, id)`.
 pub trait Job: prost::Name + Clone + Default + Send + 'static {
@@ -146,13 +137,13 @@ pub fn list<J: Job>(connection: &Connection) -> BoxStream<'_, Result<J, Fault>> 
 pub fn watch<J: Job>(connection: &Connection, id: &str) -> BoxStream<'static, Result<J, Fault>> {
     let (connection, id) = (connection.clone(), id.to_owned());
     Box::pin(async_stream::try_stream! {
-        let mut reattach = Reattach::default();
+        let mut retry = Retry::for_job();
         loop {
             let mut updates = stream::once(J::attach(&connection, &id)).try_flatten().boxed();
             let fault = loop {
                 match updates.next().await {
                     Some(Ok(job)) => {
-                        reattach.succeeded();
+                        retry.reset();
                         let running = job.info().state() == JobState::Running;
                         yield job;
                         if !running {
@@ -163,44 +154,7 @@ pub fn watch<J: Job>(connection: &Connection, id: &str) -> BoxStream<'static, Re
                     None => break Fault::new(Reason::ServerUnreachable, "the watch ended before the job did"),
                 }
             };
-            reattach.after(fault).await?;
+            retry.after(fault).await?;
         }
     })
-}
-
-/// The patience of a stream that carries on after its server comes back.
-pub struct Reattach {
-    backoff: Backoff,
-    lost_at: Option<Instant>,
-}
-
-impl Default for Reattach {
-    fn default() -> Self {
-        Self {
-            backoff: Backoff::new(Duration::from_millis(50), Duration::from_secs(1)),
-            lost_at: None,
-        }
-    }
-}
-
-impl Reattach {
-    /// The server has answered.
-    pub fn succeeded(&mut self) {
-        if self.lost_at.take().is_some() {
-            self.backoff.reset();
-        }
-    }
-
-    /// Waits before another try, or gives the fault back if there should be none.
-    pub async fn after(&mut self, fault: Fault) -> Result<(), Fault> {
-        if !fault.is_transient() || self.lost_at.is_some_and(|at| at.elapsed() > REATTACH_FOR) {
-            return Err(fault);
-        }
-        self.lost_at.get_or_insert_with(|| {
-            tracing::warn!("waiting for the server: {fault}");
-            Instant::now()
-        });
-        self.backoff.wait().await;
-        Ok(())
-    }
 }

@@ -11,10 +11,7 @@ use futures::{
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{
-    Connection, Fault, Reason,
-    jobs::{Job as _, Reattach},
-};
+use super::{Connection, Fault, Reason, jobs::Job as _, retry::Retry};
 use crate::{
     base::{IoContext, blocking, streams, text},
     proto::{
@@ -94,13 +91,13 @@ pub fn read(
 ) -> BoxStream<'static, Result<ReadResultsResponse, Fault>> {
     let mut client = connection.kvsweep();
     Box::pin(async_stream::try_stream! {
-        let mut reattach = Reattach::default();
+        let mut retry = Retry::for_job();
         loop {
             let call = async { client.read_results(request.clone()).await.map(tonic::Response::into_inner) };
             let mut responses = match call.await {
                 Ok(responses) => responses,
                 Err(status) => {
-                    reattach.after(status.into()).await?;
+                    retry.after(status.into()).await?;
                     continue;
                 }
             };
@@ -112,7 +109,7 @@ pub fn read(
                     Ok(None) => break Fault::new(Reason::ServerUnreachable, "the results ended before the job did"),
                     Err(status) => break status.into(),
                 };
-                reattach.succeeded();
+                retry.reset();
                 let is_last = response.job.as_ref().is_some_and(|job| job.info().state() != JobState::Running);
                 if response.position.is_empty() && response.job.is_none() {
                     held.push(response);
@@ -129,7 +126,7 @@ pub fn read(
                     return;
                 }
             };
-            reattach.after(fault).await?;
+            retry.after(fault).await?;
         }
     })
 }

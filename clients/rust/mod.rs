@@ -8,6 +8,7 @@ pub mod iplocate;
 pub mod jobs;
 pub mod kvsweep;
 mod resend;
+mod retry;
 
 pub use connection::{Connection, Credentials};
 

@@ -3,6 +3,8 @@
 
 use std::fmt::Display;
 
+use prost::Message;
+
 use super::{Fault, Reason};
 
 pub struct Format {
@@ -38,6 +40,26 @@ impl Format {
             return Err(Fault::new(Reason::FormatTooNew, message));
         }
         Ok(body)
+    }
+
+    /// A whole file of one message: the header, the message, and the CRC-32C of both, little-endian.
+    pub fn seal(&self, message: &impl Message) -> Vec<u8> {
+        let mut bytes = [&self.header()[..], &message.encode_to_vec()].concat();
+        bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// The message in what [`Format::seal`] made.
+    pub fn unseal<M: Message + Default>(
+        &self,
+        bytes: &[u8],
+        source: impl Display,
+    ) -> Result<M, Fault> {
+        let covered = &bytes[..bytes.len().saturating_sub(4)];
+        self.check(bytes, &source)?
+            .strip_suffix(&crc_fast::crc32_iscsi(covered).to_le_bytes())
+            .and_then(|message| M::decode(message).ok())
+            .ok_or_else(|| self.damaged(source))
     }
 
     pub fn damaged(&self, source: impl Display) -> Fault {

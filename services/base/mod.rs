@@ -3,10 +3,12 @@
 pub mod backoff;
 pub mod blocking;
 pub mod channel;
+pub mod chore;
 pub mod dial;
 pub mod durable;
 pub mod fault;
 pub mod format;
+pub mod frame;
 pub mod hosts;
 pub mod lock;
 pub mod pace;
@@ -18,6 +20,6 @@ pub mod streams;
 pub mod text;
 pub mod tls;
 
-pub use blocking::blocking;
+pub use blocking::{blocking, joined};
 pub use fault::{Fault, IoContext, Reason};
 pub use secret::Secret;

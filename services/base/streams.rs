@@ -19,6 +19,11 @@ pub fn named(path: Option<&Path>) -> Option<&Path> {
     path.filter(|path| *path != Path::new("-"))
 }
 
+/// What messages call an input.
+pub fn input_name(path: Option<&Path>) -> String {
+    named(path).map_or("standard input".into(), |path| path.display().to_string())
+}
+
 /// Opens a file, or standard input, as it is.
 pub fn open(path: Option<&Path>) -> Result<File, Fault> {
     let Some(path) = named(path) else {

@@ -277,24 +277,16 @@ impl Draft {
 }
 
 fn encode<W: Work>(job: &Snapshot<W>) -> Vec<u8> {
-    let record = Record {
+    FORMAT.seal(&Record {
         info: job.info.clone(),
         spec: job.spec.encode_to_vec(),
         progress: job.progress.encode_to_vec(),
-    };
-    let mut bytes = [&FORMAT.header()[..], &record.encode_to_vec()].concat();
-    bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
-    bytes
+    })
 }
 
 fn decode<W: Work>(bytes: &[u8], path: &Path) -> Result<Snapshot<W>, Fault> {
-    let body = FORMAT.check(bytes, path.display())?;
+    let record: Record = FORMAT.unseal(bytes, path.display())?;
     let decode = || {
-        let (body, checksum) = body.split_last_chunk::<4>()?;
-        if crc_fast::crc32_iscsi(&bytes[..bytes.len() - 4]) != u32::from_le_bytes(*checksum) {
-            return None;
-        }
-        let record = Record::decode(body).ok()?;
         Some(Snapshot {
             info: record.info,
             spec: W::Spec::decode(&record.spec[..]).ok()?,

@@ -3,7 +3,6 @@
 mod checksum;
 mod kept;
 mod reader;
-mod retry;
 mod upload;
 mod writer;
 
@@ -13,9 +12,8 @@ use async_stream::try_stream;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 
-use self::retry::Retry;
 pub use self::{checksum::crc32c, reader::Reader, writer::Writer};
-use super::Connection;
+use super::{Connection, retry::Retry};
 pub use crate::proto::chunkstore::v1::{
     Object, Position, QueryWriteResponse, VerifyResponse, WriteOptions,
 };

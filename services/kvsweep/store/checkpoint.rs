@@ -110,25 +110,11 @@ impl Checkpoint {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.doing(|| format!("read {}", path.display()))?,
         };
-        let checkpoint = FORMAT
-            .check(&bytes, path.display())?
-            .split_first_chunk()
-            .filter(|(checksum, body)| {
-                u32::from_le_bytes(**checksum) == crc_fast::crc32_iscsi(body)
-            })
-            .and_then(|(_, body)| Self::decode(body).ok());
-        checkpoint
-            .map(Some)
-            .ok_or_else(|| FORMAT.damaged(path.display()))
+        FORMAT.unseal(&bytes, path.display()).map(Some)
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        let body = self.encode_to_vec();
-        let checksum = crc_fast::crc32_iscsi(&body).to_le_bytes();
-        durable::write(
-            &dir.join(CHECKPOINT),
-            &[&FORMAT.header()[..], &checksum, &body].concat(),
-        )
+        durable::write(&dir.join(CHECKPOINT), &FORMAT.seal(self))
     }
 
     pub fn piles(&self) -> [Mark; 4] {

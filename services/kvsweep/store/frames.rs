@@ -1,4 +1,4 @@
-//! Append-only files of checksummed frames: a length, a CRC-32C, then whole entries.
+//! Append-only files of checksummed frames, each of which holds whole entries.
 
 use std::{
     fs::File,
@@ -7,7 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use crate::base::{Fault, IoContext, format::Format};
+use crate::base::{
+    Fault, IoContext,
+    format::Format,
+    frame::{HEAD_LEN, Head},
+};
 
 const FORMAT: Format = Format {
     name: "sweep file",
@@ -17,7 +21,6 @@ const FORMAT: Format = Format {
 
 /// Where the first frame begins.
 pub const START: u64 = Format::HEADER_LEN as u64;
-const HEAD: usize = 8;
 /// A frame ends with the entry that brings it to this size.
 const FRAME: usize = 128 << 10;
 
@@ -55,7 +58,7 @@ impl Appender {
             file,
             path,
             length,
-            frame: vec![0; HEAD],
+            frame: vec![0; HEAD_LEN],
             unsynced: is_new,
         })
     }
@@ -75,17 +78,14 @@ impl Appender {
 
     /// Writes what is buffered, and returns the file's length.
     pub fn flush(&mut self) -> Result<u64, Fault> {
-        let (head, body) = self.frame.split_at_mut(HEAD);
+        let (head, body) = self.frame.split_at_mut(HEAD_LEN);
         if !body.is_empty() {
-            let size = u32::try_from(body.len())
-                .expect("the limits on keys and values keep a frame under 4 GiB");
-            head[..4].copy_from_slice(&size.to_le_bytes());
-            head[4..].copy_from_slice(&crc_fast::crc32_iscsi(body).to_le_bytes());
+            head.copy_from_slice(&Head::of(body).0);
             let written = self.file.write_all_at(&self.frame, self.length);
             written.doing(|| format!("write {}", self.path.display()))?;
             self.length += self.frame.len() as u64;
             self.unsynced = true;
-            self.frame.truncate(HEAD);
+            self.frame.truncate(HEAD_LEN);
             self.frame.shrink_to(4 * FRAME);
         }
         Ok(self.length)
@@ -118,18 +118,16 @@ impl Frames {
     /// Appends the entries of the frame at `offset` to `entries`, and returns where the next frame begins.
     /// The frame must lie before `end`.
     pub fn read(&self, offset: u64, end: u64, entries: &mut Vec<u8>) -> Result<u64, Fault> {
-        let mut head = [0; HEAD];
-        self.read_at(&mut head, offset)?;
-        let head = u64::from_le_bytes(head);
-        let (size, checksum) = (head as u32, (head >> 32) as u32);
-        let next = offset + HEAD as u64 + u64::from(size);
-        if size == 0 || next > end {
+        let mut head = Head([0; HEAD_LEN]);
+        self.read_at(&mut head.0, offset)?;
+        let next = offset + (HEAD_LEN + head.body_len()) as u64;
+        if next > end {
             return Err(self.damaged());
         }
         let start = entries.len();
-        entries.resize(start + size as usize, 0);
-        self.read_at(&mut entries[start..], offset + HEAD as u64)?;
-        if crc_fast::crc32_iscsi(&entries[start..]) != checksum {
+        entries.resize(start + head.body_len(), 0);
+        self.read_at(&mut entries[start..], offset + HEAD_LEN as u64)?;
+        if !head.vouches_for(&entries[start..]) {
             return Err(self.damaged());
         }
         Ok(next)

@@ -21,7 +21,7 @@ use super::{
     record::{Record, Status},
 };
 use crate::{
-    base::{Fault, IoContext, Reason, durable},
+    base::{Fault, IoContext, Reason, durable, joined},
     proto::kvsweep::v1::{FailureReason, Phase, Progress, Round},
 };
 
@@ -313,7 +313,7 @@ impl Ledger {
         };
         let result = saving.await;
         self.saving = None;
-        result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        joined(result)?
     }
 
     fn take_deferred(&mut self) -> Result<(Mark, Appender), Fault> {
