@@ -70,7 +70,7 @@ fn read<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], State)> {
         0 => Step::Many,
         1 => Step::Type,
         2 => Step::StreamLength,
-        kind => Step::Read(Kind::ALL[usize::from(kind - 3)]),
+        kind => Step::Read(*Kind::ALL.get(usize::from(kind - 3))?),
     };
     let certainty = Certainty(u16::from_le_bytes([low, high]));
     Some((

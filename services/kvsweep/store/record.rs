@@ -94,7 +94,7 @@ impl<'a> Record<'a> {
             let status = match tag & !HAS_TTL {
                 MISSING => Status::Missing,
                 failed @ FAILED.. => Status::Failed(i32::from(failed - FAILED).try_into().ok()?),
-                kind => Status::Found(Kind::ALL[usize::from(kind)]),
+                kind => Status::Found(*Kind::ALL.get(usize::from(kind))?),
             };
             Some(Self {
                 status,
