@@ -3,10 +3,7 @@
 //! The Hive function reads it with the JDK alone, so it uses only gzip and little-endian
 //! integers.
 
-use std::{
-    io::{Read, Write},
-    time::SystemTime,
-};
+use std::{io::Write, time::SystemTime};
 
 use bytes::{Buf, BufMut};
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
@@ -14,7 +11,8 @@ use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
 use super::{
     dictionary::Dictionary,
     index::Segments,
-    source::MOST_BYTES,
+    load::LONGEST_NAME,
+    source::read_whole,
     table::{Contents, Family, Table, Tunnel},
 };
 use crate::{
@@ -28,6 +26,9 @@ pub const FORMAT: Format = Format {
     magic: *b"HYIPSNAP",
     version: 1,
 };
+
+/// Each is tried for every IPv6 address that is looked up.
+const MOST_TUNNELS: usize = 16;
 
 static BUILT_IN: &[u8] = include_bytes!("builtin/ip2region.snapshot");
 
@@ -134,7 +135,8 @@ impl Head {
         let count = take_u32(rest)? as usize;
         let numbers = numbers(rest, count * 4, |name| (name as usize) < names.len())?;
         let locations = numbers.as_chunks().0.to_vec();
-        (!names.is_empty()).then_some(Self {
+        let short = names.iter().all(|name| name.len() <= LONGEST_NAME);
+        (short && !names.is_empty() && tunnels.len() <= MOST_TUNNELS).then_some(Self {
             version,
             source,
             tunnels,
@@ -200,10 +202,8 @@ fn sections(mut body: &[u8]) -> Option<[&[u8]; 3]> {
 }
 
 fn inflate(section: &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(section.len() * 8);
-    let mut gzip = GzDecoder::new(section).take(MOST_BYTES);
-    gzip.read_to_end(&mut bytes).ok()?;
-    (gzip.limit() > 0).then_some(bytes)
+    let gzip = || GzDecoder::new(section);
+    read_whole(gzip(), Some(gzip()), section.len() as u64 * 8).ok()?
 }
 
 /// `bytes` as exactly `count` numbers, all of them valid.

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     base::{
         format::Format,
-        fuzz::{directory_with, mend_frames, raw_and_mended},
+        fuzz::{directory_with, mend_frames, mend_last, raw_and_mended},
     },
     jobs,
 };
@@ -29,19 +29,13 @@ pub fn sweep_files(bytes: &[u8]) {
     };
     match &header[..8] {
         b"HYSWEEPF" => raw_and_mended(body, mend_frames, |body| frames(&[header, body].concat())),
-        b"HYSWEEPC" => raw_and_mended(body, mend_first, |body| {
-            let dir = directory_with("checkpoint", &[header, body].concat());
+        b"HYSWEEPC" => raw_and_mended(bytes, mend_last, |bytes| {
+            let dir = directory_with("checkpoint", bytes);
             let _ = Checkpoint::load(dir.path());
         }),
         _ => jobs::fuzz::record::<Sweeps>(bytes, |spec| {
             let _ = (Settings::of(spec, 1), parse_url(&spec.url));
         }),
-    }
-}
-
-fn mend_first(bytes: &mut [u8]) {
-    if let Some((checksum, body)) = bytes.split_first_chunk_mut() {
-        *checksum = crc_fast::crc32_iscsi(body).to_le_bytes();
     }
 }
 

@@ -154,6 +154,13 @@ impl Log {
         let mut scanner = Scanner::open(&self.segments.directory, segment).doing(reading)?;
         self.advance(scanner.next);
         while let Some(group) = scanner.next_group().doing(reading)? {
+            // What a newer release began or added to must not pass for torn, and be cut off.
+            if (group.offset == 0 || group.torn)
+                && let Err(fault) = segment::FORMAT.check(&group.doubtful_header, path.display())
+                && fault.reason == Reason::FormatTooNew
+            {
+                return Err(fault);
+            }
             if group.torn && is_last {
                 self.ragged = true;
                 break;

@@ -99,11 +99,9 @@ impl Parts {
             let file = tokio::fs::File::open(&path).await.map_err(failed)?;
             let file = Arc::new(file.into_std().await);
             let header = disk::read(&file, 0, Format::HEADER_LEN).await.map_err(failed)?;
-            // The store's own version was checked when it was opened, so any other here is damage.
-            if header != FORMAT.header()[..] {
-                let how = format!("{} has lost its header", path.display());
-                Err(error::damaged(&part.key, how))?;
-            }
+            // The store's own version was checked when it was opened, so a newer one here counts as damage.
+            let checked = FORMAT.check(&header, path.display());
+            checked.map_err(|fault| error::damaged(&part.key, fault.message))?;
             for start in bytes.clone().step_by(batch as usize) {
                 let len = batch.min(bytes.end - start) as usize;
                 yield disk::read(&file, HEADER + start, len).await.map_err(failed)?;

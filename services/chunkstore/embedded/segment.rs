@@ -101,6 +101,8 @@ pub struct Group {
     pub records: Vec<(Record, Place)>,
     /// Damage to a record's key or lengths hides it, and those after it.
     pub incomplete: bool,
+    /// What stands in the place of its header, if that or the body fails its checksum.
+    pub doubtful_header: Bytes,
 }
 
 /// Reads a segment's groups in order.
@@ -149,6 +151,7 @@ impl Scanner {
             Some((len, _)) => parsed != len as usize,
             None => parsed == 0,
         };
+        group.doubtful_header = self.read(place.offset, GROUP_HEADER as u32)?;
         Ok(Some(group))
     }
 
@@ -186,6 +189,7 @@ fn parse(group: Place, mut body: Bytes, torn: bool) -> Group {
         torn,
         records,
         incomplete: body.iter().any(|byte| *byte != 0),
+        doubtful_header: Bytes::new(),
     }
 }
 

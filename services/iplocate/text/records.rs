@@ -10,6 +10,8 @@ use crate::iplocate::{address::is_address, error::Unreadable};
 
 /// Outside CSV, a quote with no partner this near is text.
 const LONGEST_DOUBTFUL_CELL: usize = 1 << 20;
+/// A cell takes far more memory than its delimiter does.
+const MOST_CELLS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
@@ -97,6 +99,10 @@ impl<'a> Records<'a> {
                     }
                 }
                 b'"' => {}
+                _ if cells.len() == MOST_CELLS - 1 => {
+                    let cause = "has more than the limit of 100,000 cells";
+                    return Err(Unreadable::line(self.line, cause));
+                }
                 _ => {
                     cells.push(cell..at);
                     cell = at + 1;

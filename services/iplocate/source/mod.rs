@@ -9,12 +9,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use bytes::Bytes;
+
 use self::remote::RemoteFile;
 use super::{Config, error::bad_table};
 use crate::base::{Fault, IoContext, blocking, streams};
 
 /// The most that a table may hold, once decompressed.
-pub const MOST_BYTES: u64 = 4 << 30;
+const MOST_BYTES: u64 = 4 << 30;
+/// Past this much, what is packed is measured before any more of it is held.
+const UNMEASURED: u64 = 128 << 20;
 
 /// The place that `--ip-table` names.
 #[derive(Clone, Debug)]
@@ -67,14 +71,16 @@ impl Source {
         if length >= MOST_BYTES {
             return Err(self.too_large());
         }
-        let length = length as usize;
         let bytes = match self.clone() {
             Self::Local(path) => {
-                blocking(move || source.read(streams::open(Some(&path))?, length)).await
+                let open = move || streams::open(Some(&path));
+                // A pipe has no stamp, and cannot be read twice.
+                blocking(move || source.read(open()?, before.and_then(|_| open().ok()), length))
+                    .await
             }
             Self::Remote(file) => {
-                let stored = io::Cursor::new(file.download(length).await?);
-                blocking(move || source.read(stored, length)).await
+                let stored = io::Cursor::new(Bytes::from(file.download(length as usize).await?));
+                blocking(move || source.read(stored.clone(), Some(stored), length)).await
             }
         };
         if self.stamp().await != before {
@@ -83,20 +89,43 @@ impl Source {
         bytes
     }
 
-    fn read(&self, stored: impl Read + Send + 'static, expected: usize) -> Result<Vec<u8>, Fault> {
-        let mut bytes = Vec::with_capacity(expected);
-        streams::decompressed(stored)
-            .and_then(|input| input.take(MOST_BYTES).read_to_end(&mut bytes))
-            .doing(|| format!("read {self}"))?;
-        if bytes.len() as u64 == MOST_BYTES {
-            return Err(self.too_large());
-        }
-        Ok(bytes)
+    fn read<R: Read + Send + 'static>(
+        &self,
+        stored: R,
+        again: Option<R>,
+        expected: u64,
+    ) -> Result<Vec<u8>, Fault> {
+        let read = || {
+            let again = again.map(streams::decompressed).transpose()?;
+            read_whole(streams::decompressed(stored)?, again, expected)
+        };
+        let bytes = read().doing(|| format!("read {self}"))?;
+        bytes.ok_or_else(|| self.too_large())
     }
 
     fn too_large(&self) -> Fault {
         bad_table(self, "it is larger than the limit of 4 GiB")
     }
+}
+
+/// All of `input`, or `None` if that is past the limit. `again` gives the same bytes, and spares the
+/// memory that a small file which unpacks to gigabytes would take before it is refused.
+pub fn read_whole<R: Read>(
+    input: R,
+    again: Option<R>,
+    expected: u64,
+) -> io::Result<Option<Vec<u8>>> {
+    let (mut input, mut bytes) = (input.take(MOST_BYTES), Vec::new());
+    bytes.try_reserve_exact(expected as usize)?;
+    let mut start = input.by_ref().take(UNMEASURED.max(expected + 1));
+    start.read_to_end(&mut bytes)?;
+    if let Some(again) = again.filter(|_| start.limit() == 0)
+        && io::copy(&mut again.take(MOST_BYTES), &mut io::sink())? == MOST_BYTES
+    {
+        return Ok(None);
+    }
+    input.read_to_end(&mut bytes)?;
+    Ok((input.limit() > 0).then_some(bytes))
 }
 
 impl fmt::Display for Source {
