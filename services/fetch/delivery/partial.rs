@@ -24,7 +24,7 @@ use super::{
     staging::{PARTIAL_PREFIX, set_time},
 };
 use crate::{
-    base::{Fault, format::Format},
+    base::{Fault, Reason, format::Format},
     fetch::{name::RemotePath, stamp::Stamp},
 };
 
@@ -85,25 +85,38 @@ pub struct Partial {
 
 impl Partial {
     /// What an earlier attempt synced of the file with this stamp, if that is worth resuming.
-    pub fn find(staging: &Arc<Staging>, path: &RemotePath, stamp: Stamp) -> Option<Self> {
-        let mut partial = Self::open(
-            staging,
-            path,
-            stamp,
-            OpenOptions::new().read(true).write(true),
-        )
-        .ok()?;
+    pub fn find(
+        staging: &Arc<Staging>,
+        path: &RemotePath,
+        stamp: Stamp,
+    ) -> Result<Option<Self>, Fault> {
         let mut page = [0; PAGE];
-        partial
-            .file
-            .read_exact_at(&mut page, partial.checkpoint_at())
-            .ok()?;
-        let mut record = FORMAT.check(&page, &partial.name).ok()?;
+        let mut read = || {
+            let partial = Self::open(
+                staging,
+                path,
+                stamp,
+                OpenOptions::new().read(true).write(true),
+            )?;
+            let last_page = partial.file.metadata()?.len().saturating_sub(PAGE as u64);
+            partial.file.read_exact_at(&mut page, last_page)?;
+            io::Result::Ok((partial, last_page))
+        };
+        let Ok((mut partial, last_page)) = read() else {
+            return Ok(None);
+        };
+        let shown = staging.shown().join("staging").join(&partial.name);
+        let mut record = match FORMAT.check(&page, shown.display()) {
+            Ok(record) => record,
+            Err(fault) if fault.reason == Reason::FormatTooNew => return Err(fault),
+            Err(_) => return Ok(None),
+        };
         let (found, synced) = (Stamp::decode(&mut record), record.get_u64_le());
-        let whole = partial.file.metadata().ok()?.len() == partial.checkpoint_at() + PAGE as u64;
         partial.written = synced;
-        (whole && found == stamp && (2 * EDGE as u64..=stamp.size).contains(&synced))
-            .then_some(partial)
+        let resumable = last_page == partial.checkpoint_at()
+            && found == stamp
+            && (2 * EDGE as u64..=stamp.size).contains(&synced);
+        Ok(resumable.then_some(partial))
     }
 
     /// Starts afresh. All the space is taken now, so that many large files cannot each fill a part of
@@ -227,7 +240,7 @@ impl Partial {
             // The error is reported once, and a later sync would vouch for the pages that were lost.
             let _ = self.staging.dir().remove_file(&self.name);
             return Err(Fault::new(
-                crate::base::Reason::SystemError,
+                Reason::SystemError,
                 self.staging.fault(&error).message,
             ));
         }

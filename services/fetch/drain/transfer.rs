@@ -218,7 +218,7 @@ impl Download<'_> {
             self.shared.stop.clone(),
         );
         let found = blocking(move || {
-            let Some(partial) = Partial::find(&staging, &path, stamp) else {
+            let Some(partial) = Partial::find(&staging, &path, stamp)? else {
                 return Ok(None);
             };
             Ok::<_, Fault>(Some((

@@ -112,7 +112,7 @@ impl Ledger {
         Ok(Self {
             table: Mutex::new(table),
             scope: 0,
-            clock: Clock::Run(now().max(header.last_pass.0 + 1)),
+            clock: Clock::Run(now().max(header.last_pass.0.saturating_add(1))),
             last_pass: 0.into(),
         })
     }
