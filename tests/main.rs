@@ -2,8 +2,10 @@
 
 mod chunkstore;
 mod fetch;
+mod formats;
 mod iplocate;
 mod kvsweep;
+mod limits;
 mod server;
 mod stores;
 mod support;

@@ -75,7 +75,7 @@ fn partial(page: &[u8]) {
     let file = File::create(dir.path().join(name)).unwrap();
     let end = stamp.size.next_multiple_of(PAGE as u64);
     file.write_all_at(&page, end).unwrap();
-    if let Some(partial) = Partial::find(&Arc::new(staging), &path, stamp) {
+    if let Ok(Some(partial)) = Partial::find(&Arc::new(staging), &path, stamp) {
         assert!(partial.written() <= stamp.size);
         partial.edges().unwrap();
     }
