@@ -111,7 +111,11 @@ async fn act<J: Shown>(
         }
         Action::Retry { .. } => {
             let job = job?;
-            let connection = shell.connect(J::selection(Some(&job))).await?;
+            let mut selection = J::selection(Some(&job));
+            if let Some((_, credentials)) = &mut selection.chunk_server {
+                *credentials = shell.globals.credentials()?;
+            }
+            let connection = shell.connect(selection).await?;
             J::retry(&connection, id, job.password(shell)?.as_ref()).await?;
             return follow::report(shell, &follow::follow::<J>(shell, &connection, id).await?);
         }
