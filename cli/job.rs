@@ -111,7 +111,11 @@ async fn act<J: Shown>(
         }
         Action::Retry { .. } => {
             let job = job?;
-            let connection = shell.connect(J::selection(Some(&job))).await?;
+            let mut selection = J::selection(Some(&job));
+            if let Some((_, credentials)) = &mut selection.chunk_server {
+                *credentials = shell.globals.credentials()?;
+            }
+            let connection = shell.connect(selection).await?;
             J::retry(&connection, id, job.password(shell)?.as_ref()).await?;
             return follow::report(shell, &follow::follow::<J>(shell, &connection, id).await?);
         }
@@ -124,16 +128,13 @@ fn show<J: Shown>(shell: &Shell, job: &J) -> Result<(), Fault> {
         return output::line(follow::as_json(job));
     }
     let info = job.info();
-    let time = |time: Option<prost_types::Timestamp>| {
-        time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string())
-    };
     let fields = [
         ("id", Some(info.id.clone())),
         ("service", Some(J::SERVICE.to_owned())),
         ("state", Some(follow::state_name(info.state()))),
         ("work", Some(info.description)),
-        ("created", time(info.create_time)),
-        ("ended", time(info.end_time)),
+        ("created", info.create_time.map(output::to_the_second)),
+        ("ended", info.end_time.map(output::to_the_second)),
         ("progress", Some(job.status())),
         ("notice", job.notice()),
         (
