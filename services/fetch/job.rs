@@ -241,7 +241,7 @@ impl Fetcher {
                 1
             };
             for place in &probe.places[..wanted] {
-                if session.has_file(&probe.path_at(place)).await? {
+                if session.has(&probe.path_at(place)).await? {
                     source.destination = Some(place.clone());
                     break;
                 }

@@ -1,9 +1,11 @@
 //! Fetch, against four real servers and, for faults that those will not show, a scripted one.
 
+mod archive;
 mod choosing;
 mod chunks;
 mod crashes;
 mod faults;
+mod looks;
 mod names;
 mod only_copy;
 mod servers;

@@ -139,6 +139,7 @@ each! {
     works_without_size: drains_despite(Vsftpd, &["cmds_denied=SIZE"], 20, &[]);
     works_without_epsv_size_mdtm_or_rest: drains_despite(Vsftpd, &["cmds_denied=EPSV,SIZE,MDTM,REST"], 20, &[]);
     mlst_stands_in_for_size_and_mdtm: drains_despite(ProFtpd, &["<Limit SIZE MDTM LIST>", "DenyAll", "</Limit>"], 20, &[]);
+    works_without_mlst: drains_despite(ProFtpd, &["<Limit MLST>", "DenyAll", "</Limit>"], 20, &[]);
     works_one_command_at_a_time: drains_despite(Vsftpd, &[], 100, &["--pipelining", "false"]);
     makes_do_with_three_connections: drains_despite(Vsftpd, &["max_clients=3"], 300, &["--connections", "32"]);
     makes_do_with_one_connection: drains_despite(ProFtpd, &["MaxClientsPerUser 1"], 100, &[]);

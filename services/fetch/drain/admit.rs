@@ -22,7 +22,12 @@ pub async fn examine(
 ) -> Result<(), Error> {
     let mut files = Vec::with_capacity(glanced.len());
     for (mut ticket, glance) in glanced {
-        let found = session.resolve(&ticket.path, glance).await;
+        let still_listed =
+            glance.rules_out_a_file() && shared.board.lock().is_suspect(&ticket.path);
+        let found = match still_listed {
+            true => session.look_closely(&ticket.path).await,
+            false => session.resolve(&ticket.path, glance).await,
+        };
         match ticket.blame(found)? {
             Found::File(_) if ticket.path.is_reserved() => {
                 shared.with_board(|board| {
@@ -87,13 +92,18 @@ async fn is_its_turn(
         Role::DueMarker => true,
         Role::LoneMarker => {
             !session
-                .has_file(&[b"./", &path[..path.len() - suffix.len()]].concat())
+                .has(&[b"./", &path[..path.len() - suffix.len()]].concat())
                 .await?
         }
         _ if unchanged => true,
         _ if !plan.min_age.is_zero() && !stamp.is_older_than(plan.min_age, SystemTime::now()) => {
             false
         }
-        _ => suffix.is_empty() || session.has_file(&[b"./", path, suffix].concat()).await?,
+        _ => {
+            suffix.is_empty()
+                || session
+                    .readily_shows(&[b"./", path, suffix].concat())
+                    .await?
+        }
     })
 }

@@ -285,7 +285,7 @@ impl Board {
             Found::File(stamp) => self.sighted(ticket, stamp),
             Found::Nothing => self.missing(ticket),
             Found::Directory => self.skip(ticket, |skipped| skipped.directories += 1),
-            Found::Other => self.skip(ticket, |skipped| skipped.not_files += 1),
+            Found::Other => self.not_a_file(ticket),
         }
     }
 

@@ -26,7 +26,7 @@ use crate::{
 /// Downloads stop while this many bytes wait in memory.
 pub const MOST_HELD: u64 = 32 << 20;
 const LARGEST_GROUP: usize = 2048;
-/// A group waits this long for more, unless no more are on their way.
+/// A group waits for more until this long after the last, unless no more are on their way.
 const GATHER: Duration = Duration::from_millis(100);
 const GATHER_STEP: Duration = Duration::from_millis(5);
 
@@ -58,14 +58,14 @@ pub async fn run(
         records: Vec::new(),
         files: Vec::new(),
     };
-    let mut items = Vec::new();
+    let (mut items, mut deadline) = (Vec::new(), Instant::now());
     loop {
         tokio::select! {
             biased;
             _ = inbox.recv_many(&mut items, LARGEST_GROUP) => {}
             () = finish.cancelled() => return Ok(()),
         }
-        gather(shared, &mut inbox, &mut items).await;
+        gather(shared, &mut inbox, &mut items, deadline).await;
         let mut files = Vec::new();
         for item in items.drain(..) {
             match item {
@@ -90,11 +90,16 @@ pub async fn run(
             let Some(fault) = blocked else { break };
             waiter.wait(fault).await?;
         }
+        deadline = Instant::now() + GATHER;
     }
 }
 
-async fn gather(shared: &Shared, inbox: &mut UnboundedReceiver<Item>, items: &mut Vec<Item>) {
-    let deadline = Instant::now() + GATHER;
+async fn gather(
+    shared: &Shared,
+    inbox: &mut UnboundedReceiver<Item>,
+    items: &mut Vec<Item>,
+    deadline: Instant,
+) {
     let expects_more = || {
         shared.with_board(|board| !board.closing && board.queues.backlog() > 0 && board.working > 0)
     };

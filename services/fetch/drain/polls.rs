@@ -150,6 +150,19 @@ impl Board {
         }
     }
 
+    /// Some hosts show such a thing only to a close look, which a name gets once it has been missing.
+    pub fn not_a_file(&mut self, ticket: Ticket) {
+        let (counted, watch) = (self.is_suspect(&ticket.path), self.plan.options.watch);
+        if counted && watch {
+            self.suspect(&ticket.path);
+        }
+        self.presumed_gone.remove(&ticket.path);
+        self.skip(ticket, |skipped| {
+            skipped.vanished = skipped.vanished.saturating_sub((counted && !watch).into());
+            skipped.not_files += 1;
+        });
+    }
+
     /// Has the next listing of its directory show whether `path` has really gone.
     fn suspect(&mut self, path: &RemotePath) {
         if self.missing.len() < MOST_MISSING {

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Shared, task::Durable};
+use super::{Shared, archive::Vacancy, task::Durable};
 use crate::fetch::{
     error::{Error, Refusal},
     ftp::{Found, Glance, Session},
@@ -24,22 +24,27 @@ pub struct Rechecked {
 
 pub struct Confirmed {
     file: Durable,
-    /// An unused name in the archive.
-    to: Option<Vec<u8>>,
+    to: Option<Vacancy>,
     at: Instant,
 }
 
 /// Its removal has been asked for.
-pub struct Removing(Durable);
+pub struct Removing(Durable, Option<Vacancy>);
 
-pub struct Refused(Durable, Refusal);
+/// Removals that need further questions, once the session is free for them.
+#[derive(Default)]
+pub struct LooseEnds {
+    refused: Vec<(Durable, Refusal)>,
+    /// Each with the provisional path that it has in the archive.
+    archived: Vec<(Durable, Vec<u8>)>,
+}
 
 impl Durable {
     pub fn ask_for_recheck(&self, shared: &Shared, session: &mut Session) {
         if let Some(archive) = &shared.archive {
-            session.ask_if_file(&archive.place(&self.ticket.path));
+            session.ask_for_glance_at(&archive.place(&self.ticket.path));
         }
-        session.ask_for_glance(&self.ticket.path);
+        session.ask_for_second_glance(&self.ticket.path);
     }
 
     pub async fn rechecked(
@@ -51,7 +56,8 @@ impl Durable {
             Some(_) => Some(self.ticket.blame(session.glance().await)?),
             None => None,
         };
-        let glance = self.ticket.blame(session.glance().await)?;
+        let glance = session.second_glance(self.receipt.stamp()).await;
+        let glance = self.ticket.blame(glance)?;
         Ok(Rechecked {
             file: self,
             place,
@@ -76,16 +82,9 @@ impl Rechecked {
             place,
             glance,
         } = self;
-        let (path, mut to) = (file.ticket.path.clone(), None);
-        if let (Some(archive), Some(place)) = (&shared.archive, place) {
-            let first = archive.place(&path);
-            let taken = file.ticket.blame(session.is_file(&first, place).await)?;
-            to = Some(if taken {
-                archive.second_place(&path)
-            } else {
-                first
-            });
-        }
+        let path = file.ticket.path.clone();
+        let to = (shared.archive.as_ref().zip(place))
+            .map(|(archive, place)| archive.vacancy(&path, place));
         let found = file.ticket.blame(session.resolve(&path, glance).await)?;
         if found != Found::File(file.receipt.stamp()) {
             shared.with_board(|board| board.differs(file.ticket, found));
@@ -105,8 +104,8 @@ pub fn ask(shared: &Shared, session: &mut Session, confirmed: Vec<Confirmed>) ->
     let mut removing = Vec::with_capacity(confirmed.len());
     for Confirmed { file, to, at } in confirmed {
         if at.elapsed() < FRESH && !shared.room.is_paused() {
-            session.ask_to_remove(&file.ticket.path, to.as_deref());
-            removing.push(Removing(file));
+            session.ask_to_remove(&file.ticket.path, to.as_ref().map(|to| &to.path[..]));
+            removing.push(Removing(file, to));
         } else {
             shared.with_board(|board| board.queues.durable.push_back(file));
         }
@@ -114,38 +113,50 @@ pub fn ask(shared: &Shared, session: &mut Session, confirmed: Vec<Confirmed>) ->
     removing
 }
 
-pub async fn read_answers(
-    shared: &Shared,
-    session: &mut Session,
-    removing: Vec<Removing>,
-) -> Result<Vec<Refused>, Error> {
-    let mut refused = Vec::new();
-    for Removing(mut file) in removing {
-        match file
-            .ticket
-            .blame(session.removed(shared.archive.is_some()).await)?
-        {
-            Ok(()) => done(shared, file),
-            Err(refusal) => refused.push(Refused(file, refusal)),
+impl LooseEnds {
+    pub async fn read_answers(
+        &mut self,
+        shared: &Shared,
+        session: &mut Session,
+        removing: Vec<Removing>,
+    ) -> Result<(), Error> {
+        for Removing(mut file, to) in removing {
+            match (file.ticket.blame(session.removed(to.is_some()).await)?, to) {
+                (Ok(()), Some(to)) if to.provisional => self.archived.push((file, to.path)),
+                (Ok(()), _) => done(shared, file),
+                (Err(refusal), _) => self.refused.push((file, refusal)),
+            }
         }
+        Ok(())
     }
-    Ok(refused)
-}
 
-impl Refused {
-    /// It has failed, unless someone else has removed it.
-    pub async fn explain(self, shared: &Shared, session: &mut Session) -> Result<(), Error> {
-        let Self(mut file, refusal) = self;
-        shared
-            .archive
-            .iter()
-            .for_each(|archive| archive.forget_ways());
-        let found = session.look(&file.ticket.path).await;
-        match file.ticket.blame(found)? {
-            Found::Nothing => shared.with_board(|board| board.missing(file.ticket)),
-            _ => shared.with_board(|board| {
-                board.fail(file.ticket, format!("it was fetched, but {refusal}"))
-            }),
+    pub fn is_empty(&self) -> bool {
+        self.refused.is_empty() && self.archived.is_empty()
+    }
+
+    pub async fn tie_up(self, shared: &Shared, session: &mut Session) -> Result<(), Error> {
+        if let Some(archive) = &shared.archive {
+            let files = self.archived.iter();
+            let files: Vec<_> = files
+                .map(|(file, at)| (&file.ticket.path, &at[..]))
+                .collect();
+            let named = archive.name_plainly(session, &files).await;
+            self.archived
+                .into_iter()
+                .for_each(|(file, _)| done(shared, file));
+            named?;
+            if !self.refused.is_empty() {
+                archive.forget_ways();
+            }
+        }
+        // It has failed, unless someone else has removed it.
+        for (mut file, refusal) in self.refused {
+            let found = session.look(&file.ticket.path).await;
+            let found = file.ticket.blame(found)?;
+            shared.with_board(|board| match found {
+                Found::Nothing => board.missing(file.ticket),
+                _ => board.fail(file.ticket, format!("it was fetched, but {refusal}")),
+            });
         }
         Ok(())
     }

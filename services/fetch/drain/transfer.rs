@@ -94,7 +94,7 @@ impl Arrival {
     }
 }
 
-/// Reads the answers to a file, and then a glance, that have been asked for.
+/// Reads the answers to a file, and then a second glance, that have been asked for.
 pub async fn small(
     shared: &Shared,
     session: &mut Session,
@@ -105,17 +105,19 @@ pub async fn small(
         let result = match session.opened().await? {
             Err(refusal) => Err(Flaw::Refused(refusal)),
             Ok(mut data) => {
+                let mut bytes = vec![0; size];
+                let mut length = fill(shared, &mut data, &mut bytes).await?;
                 // One byte more shows a file that has grown, without following it to its end.
-                let mut bytes = vec![0; size + 1];
-                let length = fill(shared, &mut data, &mut bytes).await?;
-                bytes.truncate(length);
+                if length == size {
+                    length += fill(shared, &mut data, &mut [0]).await?;
+                }
                 let whole = judge(session.finish(data).await?, length as u64, ready.stamp);
                 whole
                     .map(|()| (xxh3_128(&bytes), bytes))
                     .map(|(digest, bytes)| (Body::Memory(bytes.into()), digest))
             }
         };
-        Ok((result, session.glance().await?))
+        Ok((result, session.second_glance(ready.stamp).await?))
     };
     let received = receive.await;
     let (result, glance) = ready.ticket.blame(received)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{
     Shared, admit, lister,
     queues::{Appetite, Round, Work},
-    removal::{self, Confirmed, Rechecked},
+    removal::{self, Confirmed, LooseEnds, Rechecked},
     task::Durable,
     transfer,
 };
@@ -69,7 +69,7 @@ async fn play(
         .for_each(|ticket| session.ask_for_glance(&ticket.path));
     if let Some(ready) = &download {
         session.ask_for_file(&ready.ticket.path);
-        session.ask_for_glance(&ready.ticket.path);
+        session.ask_for_second_glance(&ready.ticket.path);
     }
     if more {
         session.ask_to_prepare();
@@ -79,7 +79,8 @@ async fn play(
         .iter()
         .for_each(|file| file.ask_for_recheck(shared, session));
 
-    let mut refused = removal::read_answers(shared, session, removing).await?;
+    let mut loose_ends = LooseEnds::default();
+    loose_ends.read_answers(shared, session, removing).await?;
     let mut glanced = Vec::with_capacity(unseen.len());
     for mut ticket in unseen {
         let glance = ticket.blame(session.glance().await)?;
@@ -104,7 +105,7 @@ async fn play(
     // Every answer is in, so the session is free for further questions. Where there are some, the
     // removals would go stale behind them, and so go at once.
     let questions = unresolved.is_some()
-        || !refused.is_empty()
+        || !loose_ends.is_empty()
         || !shared.plan.options.done_suffix.is_empty()
         || glanced.iter().any(|(_, glance)| !glance.is_enough());
     let (mut rechecked, mut confirmed) = (rechecked.into_iter().peekable(), Vec::new());
@@ -115,14 +116,14 @@ async fn play(
             .map_or(questions, Rechecked::needs_more_questions)
         {
             let removing = removal::ask(shared, session, std::mem::take(&mut confirmed));
-            refused.extend(removal::read_answers(shared, session, removing).await?);
+            loose_ends.read_answers(shared, session, removing).await?;
         }
     }
     if let Some(arrival) = unresolved {
         arrival.conclude(shared, session).await?;
     }
-    for file in refused {
-        file.explain(shared, session).await?;
+    if !loose_ends.is_empty() {
+        Box::pin(loose_ends.tie_up(shared, session)).await?;
     }
     admit::examine(shared, session, glanced).await?;
     Ok(confirmed)

@@ -53,6 +53,16 @@ impl Dialect {
         matches!(self, Self::PureFtpd | Self::Pyftpdlib)
     }
 
+    /// These offer MLST, and look at the file anew for each.
+    pub fn has_fresh_mlst(self) -> bool {
+        matches!(self, Self::ProFtpd | Self::PureFtpd | Self::Pyftpdlib)
+    }
+
+    /// The answer to a SIZE that was allowed and found no ordinary file, if a forbidden one gets another.
+    pub fn says_no_file(self) -> Option<&'static [u8]> {
+        (self == Self::Vsftpd).then_some(b"Could not get file size.")
+    }
+
     /// pyftpdlib's MLSD shows a link to a directory as a directory, which would lead out of the tree.
     pub fn mlsd_shows_links(self) -> bool {
         self != Self::Pyftpdlib

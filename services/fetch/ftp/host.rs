@@ -45,7 +45,7 @@ pub struct Host {
     pub(super) prefers_pasv: AtomicBool,
     /// A data connection has worked, so a later failure is no reason to try the other command.
     pub(super) has_transferred: AtomicBool,
-    /// SIZE or MDTM has worked, so a refusal of both means that there is no such file.
+    /// SIZE or MDTM has worked, so a refusal of both most likely means that there is no such file.
     pub(super) answers_glances: AtomicBool,
 }
 

@@ -2,24 +2,36 @@
 //!
 //! SIZE and MDTM are tried first. A refusal is the same 550 for a directory, a missing file and a
 //! forbidden command, so after one the slower questions follow.
+//!
+//! MLST gives both facts in one command, but may describe a link instead of its target, or call a
+//! pipe a file. So where SIZE and MDTM work, it only ever confirms what they said before.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
 use jiff::Timestamp;
 
-use super::{Entry, Kind, Session, Sink, lines, listing::ListCommand};
+use super::{Entry, Kind, Session, Sink, control::Reply, lines, listing::ListCommand};
 use crate::fetch::{
     error::Error,
     name::{RemotePath, split},
     stamp::Stamp,
 };
 
-/// What SIZE and MDTM said, and when.
+/// What the quick questions about a file found, and when.
 #[derive(Clone, Copy, Debug)]
 pub struct Glance {
-    size: Option<u64>,
-    modified: Option<Timestamp>,
+    said: Said,
     pub at: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Said {
+    /// Its size and time, as far as they were given.
+    Facts(Option<u64>, Option<Timestamp>),
+    /// The server looked, and found no ordinary file.
+    NoFile,
+    /// MLST did not give the stamp that was expected.
+    Unconfirmed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,14 +43,28 @@ pub enum Found {
     Nothing,
 }
 
+type Facts = (Kind, Option<u64>, Option<Timestamp>);
+
 impl Glance {
-    /// Whether [`Session::resolve`] has nothing more to ask.
-    pub fn is_enough(&self) -> bool {
-        self.size.is_some() && self.modified.is_some()
+    fn now(said: Said) -> Self {
+        Self {
+            said,
+            at: Instant::now(),
+        }
     }
 
-    fn is_blank(&self) -> bool {
-        self.size.is_none() && self.modified.is_none()
+    /// Whether [`Session::resolve`] has nothing more to ask.
+    pub fn is_enough(&self) -> bool {
+        matches!(self.said, Said::Facts(Some(_), Some(_)))
+    }
+
+    /// If not, there may be a file all the same.
+    pub fn shows_a_file(&self) -> bool {
+        matches!(self.said, Said::Facts(Some(_), _) | Said::Facts(_, Some(_)))
+    }
+
+    pub fn rules_out_a_file(&self) -> bool {
+        self.said == Said::NoFile
     }
 }
 
@@ -47,28 +73,60 @@ impl Session {
         self.ask_about(b"./", path.as_bytes());
     }
 
+    /// The same, for a path that is absolute or starts with `./`.
+    pub fn ask_for_glance_at(&mut self, path: &[u8]) {
+        self.ask_about(b"", path);
+    }
+
     pub async fn glance(&mut self) -> Result<Glance, Error> {
-        let size = self.fact("SIZE").await?;
-        let modified = self.fact("MDTM").await?;
-        let glance = Glance {
-            size: size.and_then(|text| lines::number(&text)),
-            modified: modified.and_then(|text| lines::universal_time(&text)),
-            at: Instant::now(),
-        };
-        if !glance.is_blank() && !self.host.answers_glances.load(Relaxed) {
+        let (size, time) = (self.fact("SIZE").await?, self.fact("MDTM").await?);
+        let no_file = self.control.dialect.says_no_file();
+        if no_file.is_some_and(|words| size.value() == words) {
+            return Ok(Glance::now(Said::NoFile));
+        }
+        let [size, time] = [&size, &time].map(|reply| (reply.code == 213).then(|| reply.value()));
+        let glance = Glance::now(Said::Facts(
+            size.and_then(lines::number),
+            time.and_then(lines::universal_time),
+        ));
+        if glance.shows_a_file() && !self.host.answers_glances.load(Relaxed) {
             self.host.answers_glances.store(true, Relaxed);
         }
         Ok(glance)
     }
 
-    /// Completes a glance. Nothing else may be awaiting its answer.
-    pub async fn resolve(&mut self, path: &RemotePath, glance: Glance) -> Result<Found, Error> {
-        match glance {
-            Glance {
-                size: Some(size),
-                modified: modified @ Some(_),
-                ..
-            } => Ok(Found::File(Stamp { size, modified })),
+    /// For a file whose stamp is known. Answered by [`Session::second_glance`].
+    pub fn ask_for_second_glance(&mut self, path: &RemotePath) {
+        match self.confirms_by_mlst {
+            true => self.control.ask(&[b"MLST ./", path.as_bytes()]),
+            false => self.ask_for_glance(path),
+        }
+    }
+
+    pub async fn second_glance(&mut self, expected: Stamp) -> Result<Glance, Error> {
+        if !self.confirms_by_mlst {
+            return self.glance().await;
+        }
+        let Stamp { size, modified } = expected;
+        let same = self.mlst_facts().await? == Some((Kind::File, Some(size), modified));
+        Ok(Glance::now(match same && modified.is_some() {
+            true => Said::Facts(Some(size), modified),
+            false => Said::Unconfirmed,
+        }))
+    }
+
+    /// Completes a glance. Unless it is enough, nothing else may be awaiting its answer.
+    pub async fn resolve(&mut self, path: &RemotePath, mut glance: Glance) -> Result<Found, Error> {
+        if glance.said == Said::Unconfirmed {
+            self.ask_for_glance(path);
+            glance = self.glance().await?;
+            // Where MLST is forbidden, or the files are links, each would cost a round trip more.
+            self.confirms_by_mlst &= !glance.is_enough();
+        }
+        match glance.said {
+            Said::Facts(Some(size), modified @ Some(_)) => {
+                Ok(Found::File(Stamp { size, modified }))
+            }
             _ => Box::pin(self.investigate(&[b"./", path.as_bytes()].concat(), glance)).await,
         }
     }
@@ -79,23 +137,27 @@ impl Session {
         self.resolve(path, glance).await
     }
 
-    /// Whether there is a file at `path`, which is absolute or starts with `./`.
-    pub async fn has_file(&mut self, path: &[u8]) -> Result<bool, Error> {
-        self.ask_if_file(path);
+    /// For a name that is listed, yet was found to be nothing. It may be a link that leads nowhere.
+    pub async fn look_closely(&mut self, path: &RemotePath) -> Result<Found, Error> {
+        let refused = Glance::now(Said::Facts(None, None));
+        self.resolve(path, refused).await
+    }
+
+    /// Whether the server shows anything at `path`, which is absolute or starts with `./`, by any means.
+    pub async fn has(&mut self, path: &[u8]) -> Result<bool, Error> {
+        self.ask_for_glance_at(path);
         let glance = self.glance().await?;
-        self.is_file(path, glance).await
+        Ok(glance.shows_a_file()
+            || Box::pin(self.investigate(path, glance)).await? != Found::Nothing)
     }
 
-    /// [`Session::has_file`] in steps: this, [`Session::glance`], then [`Session::is_file`].
-    pub fn ask_if_file(&mut self, path: &[u8]) {
-        self.ask_about(b"", path);
-    }
-
-    pub async fn is_file(&mut self, path: &[u8], glance: Glance) -> Result<bool, Error> {
-        match self.host.answers_glances.load(Relaxed) {
-            true => Ok(!glance.is_blank()),
-            false => Ok(Box::pin(self.investigate(path, glance)).await? != Found::Nothing),
+    /// [`Session::has`] in one round trip where that has worked before, but it may miss a file.
+    pub async fn readily_shows(&mut self, path: &[u8]) -> Result<bool, Error> {
+        if !self.host.answers_glances.load(Relaxed) {
+            return self.has(path).await;
         }
+        self.ask_for_glance_at(path);
+        Ok(self.glance().await?.shows_a_file())
     }
 
     fn ask_about(&mut self, prefix: &[u8], path: &[u8]) {
@@ -103,13 +165,21 @@ impl Session {
         self.control.ask(&[b"MDTM ", prefix, path]);
     }
 
-    async fn fact(&mut self, command: &str) -> Result<Option<Vec<u8>>, Error> {
+    async fn fact(&mut self, command: &str) -> Result<Reply, Error> {
         let reply = self.control.reply().await?;
         match reply.code {
-            213 => Ok(Some(reply.value().to_vec())),
-            202 | 400.. => Ok(None),
+            202 | 213 | 400.. => Ok(reply),
             _ => Err(reply.unexpected(command)),
         }
+    }
+
+    async fn mlst_facts(&mut self) -> Result<Option<Facts>, Error> {
+        let reply = self.control.reply().await?;
+        let line = reply.body.split(|&byte| byte == b'\n').nth(1);
+        Ok(line
+            .and_then(|line| lines::facts(line.trim_ascii_start()))
+            .filter(|entry| reply.is_success() && entry.size.is_some())
+            .map(|entry| (entry.kind, entry.size, entry.modified)))
     }
 
     async fn investigate(&mut self, path: &[u8], glance: Glance) -> Result<Found, Error> {
@@ -118,35 +188,35 @@ impl Session {
             self.return_to_source().await?;
             return Ok(Found::Directory);
         }
+        // To list one name, vsftpd reads its whole directory: two seconds for a million files.
+        let Said::Facts(size, modified) = glance.said else {
+            return Ok(Found::Nothing);
+        };
         let mut wanted = Wanted {
             name: split(path).1,
             found: None,
         };
         if self.host.offers_mlsd.load(Relaxed) {
-            let reply = self.control.call(&[b"MLST ", path]).await?;
-            let line = reply
-                .body
-                .split(|&byte| byte == b'\n')
-                .nth(1)
-                .unwrap_or_default();
-            wanted.found = lines::facts(line.trim_ascii_start())
-                .filter(|entry| reply.is_success() && entry.size.is_some())
-                .map(|entry| (entry.kind, entry.size, entry.modified));
+            self.control.ask(&[b"MLST ", path]);
+            wanted.found = self.mlst_facts().await?;
         }
-        if wanted.found.is_none() {
+        // What has no size by SIZE and none by MLST may be a pipe, and reading that would empty it.
+        let by_mlst = wanted.found;
+        if by_mlst.is_none_or(|(_, listed, _)| size.is_none() && listed == Some(0)) {
             self.run_listing(&ListCommand::one_file(path), &mut wanted)
                 .await?;
         }
-        Ok(match (wanted.found, glance.size) {
+        let found = match wanted.found {
+            Some((Kind::File, ..)) => by_mlst.or(wanted.found),
+            other => other,
+        };
+        Ok(match (found, size) {
             (Some((Kind::Directory, ..)), _) => Found::Directory,
-            (Some((Kind::File, listed @ Some(_), modified)), size) => Found::File(Stamp {
-                size: size.or(listed).unwrap_or_default(),
-                modified: glance.modified.or(modified),
+            (Some((Kind::File, Some(listed), time)), _) => Found::File(Stamp {
+                size: size.unwrap_or(listed),
+                modified: modified.or(time),
             }),
-            (_, Some(size)) => Found::File(Stamp {
-                size,
-                modified: None,
-            }),
+            (_, Some(size)) => Found::File(Stamp { size, modified }),
             (Some(_), None) => Found::Other,
             (None, None) => Found::Nothing,
         })
@@ -156,7 +226,7 @@ impl Session {
 /// Picks one name from a listing, since servers take `*` and `?` in it for wildcards.
 struct Wanted<'a> {
     name: &'a [u8],
-    found: Option<(Kind, Option<u64>, Option<Timestamp>)>,
+    found: Option<Facts>,
 }
 
 impl Sink for Wanted<'_> {

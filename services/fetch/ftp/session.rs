@@ -27,6 +27,8 @@ const PORT_LIFE: Duration = Duration::from_secs(5);
 pub struct Session {
     pub(super) host: Arc<Host>,
     pub(super) control: Control,
+    /// Changes only while no answer is awaited.
+    pub(super) confirms_by_mlst: bool,
     tls: Option<Tls>,
     port: Option<(u16, Instant)>,
     /// The poll in which it last entered the source directory.
@@ -39,6 +41,7 @@ impl Session {
     pub(super) fn new(host: Arc<Host>, control: Control, tls: Option<Tls>) -> Self {
         Self {
             poll: host.polls.load(Relaxed),
+            confirms_by_mlst: control.dialect.has_fresh_mlst(),
             host,
             control,
             tls,
@@ -199,11 +202,14 @@ impl Session {
     pub fn ask_to_remove(&mut self, path: &RemotePath, to: Option<&[u8]>) {
         match to {
             None => self.control.ask(&[b"DELE ./", path.as_bytes()]),
-            Some(to) => {
-                self.control.ask(&[b"RNFR ./", path.as_bytes()]);
-                self.control.ask(&[b"RNTO ", to]);
-            }
+            Some(to) => self.ask_to_rename(&[b"./", path.as_bytes()].concat(), to),
         }
+    }
+
+    /// Answered like a removal by moving.
+    pub fn ask_to_rename(&mut self, from: &[u8], to: &[u8]) {
+        self.control.ask(&[b"RNFR ", from]);
+        self.control.ask(&[b"RNTO ", to]);
     }
 
     pub async fn removed(&mut self, by_moving: bool) -> Result<Answer<()>, Error> {
