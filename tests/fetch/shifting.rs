@@ -1,6 +1,7 @@
 //! Sources and destinations that change between runs or during one, or that overlap.
 
 use std::{
+    io::Read,
     os::unix::fs::{PermissionsExt, symlink},
     time::Duration,
 };
@@ -105,6 +106,70 @@ fn copy_of_a_file_that_has_left_the_host_is_not_replaced() {
         &user.files(),
         &files(&[("leaves", "1"), ("leaves~1", "22"), ("stays", "22")]),
     );
+}
+
+#[test]
+fn forbidden_subdirectory_does_not_hide_that_a_file_has_left() {
+    let (ftp, user) = (FtpServer::vsftpd(), User::new());
+    ftp.put_all(&files(&[("leaves", "1"), ("stays", "1"), ("sub/a", "1")]));
+    let set_mode =
+        |mode| fs::set_permissions(ftp.path("sub"), fs::Permissions::from_mode(mode)).unwrap();
+    let fetch = || user.fetch(&ftp.url(), &["-r"]).fails(1, "sub was left");
+    set_mode(0);
+    fetch();
+    fs::remove_file(ftp.path("leaves")).unwrap();
+    fetch();
+    ftp.put_all(&files(&[("leaves", "22"), ("stays", "22")]));
+    fetch();
+    set_mode(0o755);
+    assert_same(
+        &user.files(),
+        &files(&[("leaves", "1"), ("leaves~1", "22"), ("stays", "22")]),
+    );
+}
+
+#[test]
+fn watch_that_is_never_idle_notices_that_a_file_has_left_and_remembers_it_when_killed() {
+    let served = [
+        ("leaves", &b"1"[..]),
+        ("stays", b"1"),
+        ("stuck", &[0; LARGE]),
+    ];
+    let ftp = Scripted::start(&served, |client, verb, name| match (verb, name) {
+        ("RETR", "stuck") => client.accept()?.read(&mut [0]).map(|_| true),
+        _ => Ok(false),
+    });
+    let user = User::new();
+    let options = [
+        "--watch",
+        "--poll",
+        "50ms",
+        "--settle",
+        "0",
+        "--timeout",
+        "10m",
+    ];
+    let mut watch = user.command(&ftp.url(), &options).start();
+    wait_until("the files", || user.files().len() == 2);
+    ftp.state.files.lock().remove("leaves");
+    // An absence counts once it has lasted four seconds.
+    std::thread::sleep(Duration::from_secs(4));
+    let polls = ftp.received("NLST").len();
+    wait_until("more polls", || ftp.received("NLST").len() > polls + 10);
+    watch.kill();
+    for name in ["leaves", "stays"] {
+        ftp.state.files.lock().insert(name.into(), "22".into());
+    }
+    let _watch = user.command(&ftp.url(), &options).start();
+    let expected = files(&[("leaves", "1"), ("leaves~1", "22"), ("stays", "22")]);
+    wait_until("the new files", || {
+        user.files()
+            .values()
+            .filter(|contents| *contents == b"22")
+            .count()
+            == 2
+    });
+    assert_same(&user.files(), &expected);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::{chunks::Objects, directory::Directory, place::Store, staging::Staged};
 pub use self::{
-    ledger::Ledger,
+    ledger::{Ledger, Pass},
     partial::{Block, EDGE, Partial},
     probe::Probe,
     room::Room,

@@ -47,6 +47,7 @@ pub async fn examine(
     }
     let unchanged = look_up(shared, &files).await;
     for ((mut ticket, stamp), unchanged) in files.into_iter().zip(unchanged) {
+        ticket.unseen.take_if(|_| unchanged.is_ok());
         let is_turn = is_its_turn(shared, session, &ticket, stamp, unchanged == Ok(true)).await;
         let is_turn = ticket.blame(is_turn)?;
         shared.with_board(|board| match unchanged {
@@ -67,12 +68,12 @@ async fn look_up(shared: &Shared, files: &[(Ticket, Stamp)]) -> Vec<Result<bool,
     };
     let files: Vec<_> = files
         .iter()
-        .map(|(ticket, stamp)| (ticket.path.clone(), *stamp))
+        .map(|(ticket, stamp)| (ticket.path.clone(), *stamp, ticket.unseen.is_some()))
         .collect();
     blocking(move || {
         files
             .iter()
-            .map(|(path, stamp)| ledger.is_unchanged(path, *stamp))
+            .map(|(path, stamp, first_look)| ledger.is_unchanged(path, *stamp, *first_look))
             .collect()
     })
     .await

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     base::{Fault, text::printable},
     fetch::{
-        delivery::Receipt,
+        delivery::{Pass, Receipt},
         ftp::Found,
         name::{self, RemotePath},
         plan::Plan,
@@ -52,6 +52,8 @@ pub struct Board {
     pub alone: bool,
     pub fatal: Option<Fault>,
     pub poll: Poll,
+    /// The latest poll that has ended, if any has.
+    pub pass: Option<Pass>,
     /// Listed files that the host then did not have. Most were renamed or taken by someone else.
     pub missing: Keys,
     /// Those that were missing before this listing began. If it still has them, they cannot be reached.
@@ -91,6 +93,7 @@ impl Board {
             alone: false,
             fatal: None,
             poll: Poll::default(),
+            pass: None,
             missing: Keys::default(),
             suspects: Keys::default(),
             relist: BTreeMap::new(),
@@ -109,7 +112,9 @@ impl Board {
     pub fn take(&mut self, appetite: Appetite) -> Option<Work> {
         let (has_room, failures, carried_over) =
             (self.has_room(), &mut self.failures, &self.poll.carried_over);
+        let unseen = &self.tally.meters.unseen;
         let admit = |task: &mut Task| {
+            task.unseen = Some(Share::new(unseen, 1));
             let key = task.path.key();
             failures.admit(key, task)
                 && (task.role == Role::DueMarker || !carried_over.contains(&key))
@@ -250,27 +255,17 @@ impl Board {
                 ticket.weight = Some(Share::new(&self.tally.meters.in_line, stamp.size));
                 self.queues.ready.push_back(Ready { ticket, stamp });
             }
-            // Only memory can keep a receipt, and there are few of these.
-            Verdict::Wait(sighting)
-                if ticket
-                    .receipt
-                    .is_some_and(|receipt| receipt.stamp() == stamp) =>
-            {
-                let task = Task {
-                    sighting: Some(sighting),
-                    ..ticket.redeem()
-                };
-                self.queues.release(&task);
-                self.queues
-                    .push_retry(task, sighting.due.saturating_sub(self.queues.now()));
-            }
             Verdict::Wait(sighting) => {
-                let task = Task {
-                    sighting: Some(sighting),
-                    ..ticket.redeem()
-                };
+                let mut task = ticket.redeem();
+                task.sighting = Some(sighting);
                 self.queues.release(&task);
-                self.queues.push_settling(&task);
+                // Only memory can keep a receipt, and there are few of these.
+                if task.receipt.is_some_and(|receipt| receipt.stamp() == stamp) {
+                    let wait = sighting.due.saturating_sub(self.queues.now());
+                    self.queues.push_retry(task, wait);
+                } else {
+                    self.queues.push_settling(&task);
+                }
             }
             Verdict::Restless => self.fail(
                 ticket,

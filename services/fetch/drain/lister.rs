@@ -52,11 +52,14 @@ pub async fn list(shared: &Shared, session: &mut Session, mut ticket: Ticket) ->
         Listed::Refused(refusal) => ticket.retry_once(refusal),
         Listed::Truncated(said) => board.truncated(ticket, &said),
         // These are counted only now, since a listing that is not whole is made again.
-        Listed::Whole => board.skip(ticket, |skipped| {
-            skipped.excluded += lister.skipped.excluded;
-            skipped.uploading += lister.skipped.uploading;
-            skipped.directories += lister.skipped.directories;
-        }),
+        Listed::Whole => {
+            board.poll.saw_the_source |= !lister.recounts && directory == board.root.0;
+            board.skip(ticket, |skipped| {
+                skipped.excluded += lister.skipped.excluded;
+                skipped.uploading += lister.skipped.uploading;
+                skipped.directories += lister.skipped.directories;
+            });
+        }
     });
     shared.wake.notify_one();
     Ok(())

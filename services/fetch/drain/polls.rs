@@ -1,7 +1,7 @@
 //! The part of the board that decides when to list: each poll of a watch, a directory again after a
 //! broken or truncated listing, and once more to see whether a missing file has really gone.
 
-use std::time::Instant;
+use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
 use jiff::Timestamp;
 
@@ -10,7 +10,7 @@ use super::{
     queues::Keys,
     task::{Role, Setback, TRIES, Task, Ticket},
 };
-use crate::fetch::{error::Refusal, name::RemotePath, stamp::Stamp};
+use crate::fetch::{delivery::Pass, error::Refusal, name::RemotePath, stamp::Stamp};
 
 const MOST_MISSING: usize = 100_000;
 
@@ -18,6 +18,8 @@ const MOST_MISSING: usize = 100_000;
 pub struct Poll {
     began: Timestamp,
     listed: Option<Instant>,
+    /// The listing of the source directory itself was whole.
+    pub saw_the_source: bool,
     /// Some listing failed, so what it did not show may still be there.
     pub spoiled: bool,
     /// Files that an earlier poll is still dealing with.
@@ -38,6 +40,15 @@ impl Board {
                 self.tally.polled();
             }
         }
+        // Files may still be settling or downloading: a busy watch is never without some.
+        let looked_at_all =
+            self.queues.entries.is_empty() && self.tally.meters.unseen.load(Relaxed) == 0;
+        if looked_at_all && self.relist.is_empty() && self.poll.saw_the_source {
+            self.pass = Some(Pass {
+                began: self.poll.began,
+                whole: !self.poll.spoiled,
+            });
+        }
         if self.plan.options.watch {
             let productive =
                 !self.relist.is_empty() && self.tally.files_done() > self.done_at_listing;
@@ -46,7 +57,10 @@ impl Board {
                     .poll
                     .listed
                     .is_some_and(|listed| listed.elapsed() >= self.plan.poll);
-            if due && let Some(carried_over) = self.queues.carried_over() {
+            if due
+                && looked_at_all
+                && let Some(carried_over) = self.queues.carried_over()
+            {
                 self.begin_poll(carried_over);
             }
             return false;
@@ -69,17 +83,12 @@ impl Board {
         over
     }
 
-    /// When the latest poll began, if it has listed the whole source and looked at every file.
-    pub fn whole_pass(&self) -> Option<Timestamp> {
-        (!self.poll.spoiled && self.poll.listed.is_some() && self.queues.is_only_settling())
-            .then_some(self.poll.began)
-    }
-
     pub fn begin_poll(&mut self, carried_over: Keys) {
         self.failures.begin_poll(!self.poll.spoiled);
-        self.tally.begin_poll(self.whole_pass());
+        self.tally.begin_poll();
         self.poll = Poll {
             began: Timestamp::now(),
+            saw_the_source: !self.root.1.is_listing(),
             carried_over,
             ..Poll::default()
         };

@@ -145,12 +145,11 @@ impl Queues {
         self.backlog() == self.settling.len()
     }
 
-    /// The files that are still being dealt with, once the last poll's listing has been used up.
+    /// The files that are still being dealt with, unless they are too many to tell.
     pub fn carried_over(&self) -> Option<Keys> {
         let settling = self.settling_keys.as_ref()?;
         let known = self.settling.len() < MOST_REMEMBERED as u64;
-        (known && !self.is_listing() && self.entries.is_empty())
-            .then(|| self.active.union(settling).copied().collect())
+        known.then(|| self.active.union(settling).copied().collect())
     }
 
     /// How many more workers could be busy.

@@ -9,8 +9,6 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use jiff::Timestamp;
-
 use crate::{
     fetch::{metrics::Counters, name::RemotePath},
     proto::fetch::v1::{Progress, Skipped},
@@ -27,6 +25,8 @@ pub struct Meters {
     pub arrived: Arc<AtomicU64>,
     /// The sizes of files that are ready or further.
     pub in_line: Arc<AtomicU64>,
+    /// Files taken from a listing that the ledger has yet to be told of.
+    pub unseen: Arc<AtomicU64>,
     /// Memory that waits for the disk.
     pub held: Arc<AtomicU64>,
 }
@@ -36,8 +36,6 @@ pub struct Tally {
     /// In this poll.
     pub skipped: Skipped,
     skipped_before: Skipped,
-    /// When the last poll that saw the whole source began.
-    pub whole_pass: Option<Timestamp>,
     /// The fields that only grow, or that keep their last value.
     totals: Progress,
     last_file: Option<RemotePath>,
@@ -52,7 +50,6 @@ impl Tally {
             meters: Meters::default(),
             skipped: Skipped::default(),
             skipped_before: Skipped::default(),
-            whole_pass: None,
             totals,
             last_file: None,
             counters,
@@ -64,9 +61,8 @@ impl Tally {
         self.totals.files_done
     }
 
-    pub fn begin_poll(&mut self, whole_pass: Option<Timestamp>) {
+    pub fn begin_poll(&mut self) {
         self.skipped_before = std::mem::take(&mut self.skipped);
-        self.whole_pass = whole_pass.or(self.whole_pass);
     }
 
     pub fn polled(&mut self) {

@@ -53,6 +53,8 @@ pub struct Task {
     pub receipt: Option<Receipt>,
     /// Its part of the bytes that are next in line.
     pub weight: Option<Share>,
+    /// Held from its listing until the ledger has been told that the file is there.
+    pub unseen: Option<Share>,
 }
 
 #[derive(Debug)]

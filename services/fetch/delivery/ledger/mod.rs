@@ -5,19 +5,13 @@
 
 mod table;
 
-use std::{
-    io,
-    os::unix::fs::FileExt,
-    path::Path,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{io, os::unix::fs::FileExt, path::Path, time::Duration};
 
 use bytes::Buf;
 use cap_std::fs::{Dir, OpenOptions};
 use parking_lot::Mutex;
 
-use self::table::{Entry, FORMAT, Header, PAGE, SLOT, Table, replace, slot_of};
+use self::table::{Entry, FORMAT, Header, LastPass, PAGE, SLOT, Table, replace, slot_of};
 use super::place::OwnCopy;
 use crate::{
     base::{Fault, IoContext},
@@ -26,17 +20,26 @@ use crate::{
 
 /// Each split is a rewrite and two syncs, which a few thousand files should not need.
 const FIRST_BUCKETS: usize = 64;
-/// How many seconds longer an entry lasts if it was missed by a pass with its own filters, and if
-/// the last pass had others.
+/// How many seconds longer an entry lasts if it was missed by a whole pass with its own filters,
+/// and if the last pass was any other.
 const GRACE: [u32; 2] = [60, 30 * 86_400];
 
 pub struct Ledger {
     table: Mutex<Table>,
     /// Stands for this run's filters: a pass says nothing of the files that they leave out.
     scope: u16,
-    /// When this run's last whole pass over the source began, or 0.
-    last_pass: AtomicU32,
+    /// This run's latest.
+    pass: Mutex<Option<Pass>>,
     clock: Clock,
+}
+
+/// A look at every file that the source listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass {
+    pub began: jiff::Timestamp,
+    /// Otherwise some subdirectory could not be listed. Its files may have gone, so their copies are
+    /// kept; and they may not have, so their entries are too.
+    pub whole: bool,
 }
 
 /// What an entry's `seen` is set to.
@@ -59,7 +62,7 @@ impl Ledger {
             let header = Header {
                 seed: rand::random(),
                 era: 0,
-                last_pass: (0, 0),
+                last_pass: LastPass::default(),
             };
             replace(&dir, header, |out| {
                 out.write_all(&vec![0; FIRST_BUCKETS * PAGE])
@@ -96,7 +99,11 @@ impl Ledger {
         let header = Header {
             seed: fields.get_u64_le(),
             era: fields.get_u16_le(),
-            last_pass: (fields.get_u32_le(), fields.get_u16_le()),
+            last_pass: LastPass {
+                began: fields.get_u32_le(),
+                scope: fields.get_u16_le(),
+                whole: fields.get_u8() != 0,
+            },
         };
         let buckets = (file.metadata().doing(doing)?.len() / PAGE as u64).saturating_sub(1);
         if !buckets.is_power_of_two() {
@@ -112,20 +119,27 @@ impl Ledger {
         Ok(Self {
             table: Mutex::new(table),
             scope: 0,
-            clock: Clock::Run(now().max(header.last_pass.0.saturating_add(1))),
-            last_pass: 0.into(),
+            clock: Clock::Run(now().max(header.last_pass.began.saturating_add(1))),
+            pass: Mutex::default(),
         })
     }
 
-    /// Whether the file was fetched with this very stamp.
-    pub fn is_unchanged(&self, path: &RemotePath, stamp: Stamp) -> Result<bool, Fault> {
+    /// Whether the file was fetched with this very stamp. Between the `first_look` after its listing
+    /// and any other, passes leave a file alone, and so say nothing of it.
+    pub fn is_unchanged(
+        &self,
+        path: &RemotePath,
+        stamp: Stamp,
+        first_look: bool,
+    ) -> Result<bool, Fault> {
         let table = self.table.lock();
         let Some((offset, entry)) = table.find(path).doing(|| "read the ledger")? else {
             return Ok(false);
         };
-        let (pass, scope) = self.last_pass(&table);
+        let pass = self.last_pass(&table);
+        let missed = entry.seen < pass.began;
         // Its file was gone for a while, so this is another one, and our copy of the first is the only one.
-        let orphaned = entry.stamp != stamp && entry.scope == scope && entry.seen < pass;
+        let orphaned = first_look && missed && entry.stamp != stamp && entry.scope == pass.scope;
         let seen = self.seen(&table);
         let every = if matches!(self.clock, Clock::Run(_)) {
             1
@@ -133,9 +147,7 @@ impl Ledger {
             table.seen_every()
         };
         if table.writable
-            && (entry.seen < pass
-                || seen.abs_diff(entry.seen) >= every
-                || entry.scope != self.scope)
+            && (missed || seen.abs_diff(entry.seen) >= every || entry.scope != self.scope)
         {
             let own = entry.own.filter(|_| !orphaned);
             let written = table.file.write_all_at(
@@ -176,13 +188,14 @@ impl Ledger {
             era: table.header.era,
             scope: self.scope,
         };
-        let (pass, scope) = self.last_pass(&table);
+        let pass = self.last_pass(&table);
         loop {
             let (start, page) = table.bucket(entry.key)?;
             let free = |slot: &[u8]| {
-                let life = |entry: &Entry| GRACE[usize::from(entry.scope != scope)];
+                let life =
+                    |entry: &Entry| GRACE[usize::from(entry.scope != pass.scope || !pass.whole)];
                 Entry::decode(slot)
-                    .is_none_or(|entry| entry.seen.saturating_add(life(&entry)) < pass)
+                    .is_none_or(|entry| entry.seen.saturating_add(life(&entry)) < pass.began)
             };
             let slot = slot_of(&page, entry.key).or_else(|| page.chunks(SLOT).position(free));
             match slot {
@@ -198,45 +211,52 @@ impl Ledger {
 
     /// Makes every file count as not yet fetched.
     pub fn start_afresh(&self) -> Result<(), Fault> {
-        self.amend(|header| header.era = header.era.wrapping_add(1))
+        let mut table = self.table.lock();
+        table.header.era = table.header.era.wrapping_add(1);
+        drop(table);
+        self.sync()
     }
 
-    /// A pass that began then has seen the whole source, so the files that it missed are gone. This
-    /// alone does not block.
-    pub fn passed(&self, began: jiff::Timestamp) {
-        self.last_pass.store(began.as_second() as u32, Relaxed);
+    /// The files that `pass` missed are gone. This alone does not block.
+    pub fn passed(&self, pass: Pass) {
+        *self.pass.lock() = Some(pass);
+    }
+
+    /// Writes the last pass down, so that it outlives a kill. Only [`Ledger::sync`] waits for the disk.
+    pub fn save(&self) -> Result<(), Fault> {
+        let mut table = self.table.lock();
+        table.header.last_pass = self.last_pass(&table);
+        let written = table.file.write_all_at(&table.header.encode(), 0);
+        written.doing(|| "write the ledger")
     }
 
     pub fn sync(&self) -> Result<(), Fault> {
-        let last_pass = self.last_pass(&self.table.lock());
-        self.amend(|header| header.last_pass = last_pass)
+        self.save()?;
+        let synced = self.table.lock().file.sync_data();
+        synced.doing(|| "write the ledger")
     }
 
-    /// The last whole pass, and its scope. It missed the entries whose `seen` is less.
-    fn last_pass(&self, table: &Table) -> (u32, u16) {
-        match (self.last_pass.load(Relaxed), self.clock) {
-            (0, _) => table.header.last_pass,
-            (_, Clock::Run(run)) => (run, self.scope),
-            (began, Clock::Watch(lag)) => {
-                (began.saturating_sub(lag + table.seen_every()), self.scope)
-            }
+    fn last_pass(&self, table: &Table) -> LastPass {
+        let Some(Pass { began, whole }) = *self.pass.lock() else {
+            return table.header.last_pass;
+        };
+        LastPass {
+            began: match self.clock {
+                Clock::Run(run) => run,
+                Clock::Watch(lag) => {
+                    (began.as_second() as u32).saturating_sub(lag + table.seen_every())
+                }
+            },
+            scope: self.scope,
+            whole,
         }
     }
 
     fn seen(&self, table: &Table) -> u32 {
         match self.clock {
             Clock::Run(run) => run,
-            Clock::Watch(_) => now().max(table.header.last_pass.0),
+            Clock::Watch(_) => now().max(table.header.last_pass.began),
         }
-    }
-
-    fn amend(&self, change: impl FnOnce(&mut Header)) -> Result<(), Fault> {
-        let mut table = self.table.lock();
-        change(&mut table.header);
-        let written = table.file.write_all_at(&table.header.encode(), 0);
-        written
-            .and_then(|()| table.file.sync_data())
-            .doing(|| "write the ledger")
     }
 }
 
@@ -278,14 +298,15 @@ mod tests {
             .for_each(|(path, stamp)| ledger.record(&path, stamp, own).unwrap());
         let ledger = open(dir.path());
         for (number, (path, stamp)) in (0..9100).map(file).enumerate() {
-            assert_eq!(ledger.is_unchanged(&path, stamp), Ok(number < 9000));
+            assert_eq!(ledger.is_unchanged(&path, stamp, true), Ok(number < 9000));
             assert_eq!(
                 ledger.is_unchanged(
                     &path,
                     Stamp {
                         size: 9999,
                         ..stamp
-                    }
+                    },
+                    true
                 ),
                 Ok(false)
             );
@@ -293,18 +314,39 @@ mod tests {
         ledger.start_afresh().unwrap();
         let (path, stamp) = file(7);
         assert_eq!(
-            (ledger.is_unchanged(&path, stamp), ledger.own_copy(&path)),
+            (
+                ledger.is_unchanged(&path, stamp, true),
+                ledger.own_copy(&path)
+            ),
             (Ok(false), Ok(own))
         );
     }
 
+    fn pass_in_an_hour(whole: bool) -> Pass {
+        let began = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
+        Pass { began, whole }
+    }
+
     #[test]
-    fn entries_make_way_once_a_pass_with_their_filters_has_missed_them() {
-        let dir = tempfile::tempdir().unwrap();
-        let ledger = open(dir.path());
-        ledger.passed(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1));
-        ledger.sync().unwrap();
-        for (scope, grows) in [(1, false), (2, true)] {
+    fn copy_is_disowned_only_if_a_pass_missed_its_file_before_it_was_listed_again() {
+        let (own, (path, stamp)) = (Some(OwnCopy { number: 0, mark: 9 }), file(1));
+        for (first_look, expected) in [(true, None), (false, own)] {
+            let dir = tempfile::tempdir().unwrap();
+            let ledger = open(dir.path());
+            ledger.record(&path, stamp, own).unwrap();
+            ledger.passed(pass_in_an_hour(false));
+            assert_eq!(ledger.is_unchanged(&path, file(2).1, first_look), Ok(false));
+            assert_eq!(ledger.own_copy(&path), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn entries_make_way_once_a_whole_pass_with_their_filters_has_missed_them() {
+        for (scope, whole, grows) in [(1, true, false), (2, true, true), (1, false, true)] {
+            let dir = tempfile::tempdir().unwrap();
+            let ledger = open(dir.path());
+            ledger.passed(pass_in_an_hour(whole));
+            ledger.save().unwrap();
             let ledger = Ledger {
                 scope,
                 clock: Clock::Run(now()),

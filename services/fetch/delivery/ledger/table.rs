@@ -45,8 +45,15 @@ pub struct Header {
     pub seed: u64,
     /// Entries of an earlier era do not count as fetched.
     pub era: u16,
-    /// When the last whole pass over the source began, and its scope.
-    pub last_pass: (u32, u16),
+    pub last_pass: LastPass,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LastPass {
+    /// It missed the entries whose `seen` is less.
+    pub began: u32,
+    pub scope: u16,
+    pub whole: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +69,7 @@ pub struct Entry {
 impl Table {
     /// In seconds.
     pub fn seen_every(&self) -> u32 {
-        10 + (1 << self.bits) / BUCKETS_A_SECOND
+        2 + (1 << self.bits) / BUCKETS_A_SECOND
     }
 
     pub fn key(&self, path: &RemotePath) -> u128 {
@@ -162,8 +169,9 @@ impl Header {
         out.put_slice(&FORMAT.header());
         out.put_u64_le(self.seed);
         out.put_u16_le(self.era);
-        out.put_u32_le(self.last_pass.0);
-        out.put_u16_le(self.last_pass.1);
+        out.put_u32_le(self.last_pass.began);
+        out.put_u16_le(self.last_pass.scope);
+        out.put_u8(self.last_pass.whole.into());
         page
     }
 }
