@@ -101,7 +101,5 @@ pub fn name(file: &FileRecord) -> String {
 }
 
 pub fn to_the_second(time: Option<prost_types::Timestamp>) -> String {
-    time.map_or("never".into(), |time| {
-        prost_types::Timestamp { nanos: 0, ..time }.to_string()
-    })
+    time.map_or("never".into(), output::to_the_second)
 }

@@ -210,14 +210,8 @@ impl Shown for Job {
             .and_then(|job| job.spec.as_ref())
             .is_some_and(|spec| spec.destination.starts_with(CHUNKS_SCHEME))
         {
-            let token = std::env::var("HAULYARD_TOKEN").ok().and_then(Secret::new);
-            settings::defaults::<Store>().select(
-                &mut selection,
-                Credentials {
-                    token,
-                    ..Default::default()
-                },
-            );
+            // The caller adds its credentials.
+            settings::defaults::<Store>().select(&mut selection, Credentials::default());
         }
         selection
     }

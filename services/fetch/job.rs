@@ -14,14 +14,15 @@ use super::{
     journal::Journals,
     metrics::Counters,
     name::RemotePath,
-    plan::Plan,
+    plan::{Plan, Target},
+    store_note,
 };
 use crate::{
     base::{Fault, IoContext, Reason, Secret, backoff::Backoff, blocking, durable},
     client::Connection,
-    jobs::{Outcome, Run, Work},
+    jobs::{Attempt, Outcome, Run, Work},
     proto::fetch::v1::{Phase, Progress, Spec},
-    server::Context,
+    server::{Context, Role},
 };
 
 /// Rare enough not to get an account locked.
@@ -82,6 +83,12 @@ impl Work for Fetcher {
                 ..Progress::default()
             };
         });
+        if let Target::Chunks { .. } = plan.target {
+            // A server's store is its operator's choice, but `job retry` has only a default to go by.
+            let must_match = run.attempt == Attempt::Retried && self.context.role != Role::Server;
+            let (dir, store) = (run.dir.clone(), self.chunk_store.clone());
+            blocking(move || store_note::keep(&dir, &store, must_match)).await?;
+        }
         let result = match plan.options.watch {
             true => self.watch(&run, &plan, password).await,
             false => self.drain(&run, &plan, password).await,

@@ -19,6 +19,7 @@ mod plan;
 mod records;
 mod spool;
 mod stamp;
+mod store_note;
 
 use std::{sync::Arc, time::Duration};
 

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::support::{
-    ftp::{FtpServer, count},
+    certs::Authority,
+    ftp::{FtpServer, Scripted, count},
     wait_until,
 };
 
@@ -148,4 +149,50 @@ fn each_store_has_its_own_ledger() {
             );
         }
     }
+}
+
+#[test]
+fn retry_reaches_the_store_of_the_first_run_over_tls_and_no_other() {
+    let ftp = Scripted::start(&[("a", b"1")], |client, verb, _| match verb {
+        "PASS" if client.count(verb) == 1 => client.reply("530 Not today"),
+        _ => Ok(false),
+    });
+    let (home, store_home) = (Sandbox::new(), Sandbox::new());
+    let authority = Authority::new(&home.path("tls"));
+    let issued = authority.issue("both");
+    let [ca, certificate, key] =
+        [&authority.file, &issued.certificate, &issued.key].map(|path| path.to_str().unwrap());
+    let store = store_home.serve([
+        "chunkstore",
+        "--tls-cert",
+        certificate,
+        "--tls-key",
+        key,
+        "--client-ca",
+        ca,
+    ]);
+    let address = format!("https://{}", store.address);
+    let tls = [
+        "--ca-file",
+        ca,
+        "--client-cert",
+        certificate,
+        "--client-key",
+        key,
+    ];
+
+    let mut fetch = home.haulyard(["fetch", &ftp.url(), DEST, "--delete", "--json"]);
+    let ran = fetch.args(["--chunk-server", &address]).args(tls).run();
+    let job = ran.fails(1, "refused the login").json().remove(0);
+    let mut retry = home.haulyard(["job", "retry", job["info"]["id"].as_str().unwrap()]);
+    let ran = retry.args(tls).run();
+    assert!(
+        ran.code != Some(0) && ran.stderr.contains(&store.address),
+        "{}",
+        ran.stderr
+    );
+    assert_eq!(ftp.names(), ["a"]);
+    retry.env("HAULYARD_CHUNK_SERVER", &address).run().ok();
+    let options = [&["--server", &address], &tls[..]].concat();
+    assert_same(&objects(&home, &options), &files(&[("a", "1")]));
 }
