@@ -1,12 +1,12 @@
 //! The feeds of the settings file, each kept as a watching job with the id `feed-NAME`.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 
 use parking_lot::Mutex;
 
 use super::{Feed, job::Fetcher, plan::Plan, specify};
 use crate::{
-    base::{Fault, IoContext, Secret},
+    base::{Fault, IoContext, Reason, Secret},
     jobs::{JobId, Jobs, NewJob},
     proto::{
         common::v1::JobState,
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const PREFIX: &str = "feed-";
+const LARGEST_PASSWORD_FILE: u64 = 4096;
 
 /// Their passwords stay here, and so never reach the data directory.
 type Wanted = BTreeMap<JobId, (Spec, Option<Secret>)>;
@@ -56,18 +57,15 @@ fn wanted(feeds: &[Feed]) -> Result<Wanted, Fault> {
     for feed in feeds {
         let mut add = || {
             let id = JobId::parse(&format!("{PREFIX}{}", feed.name))?;
-            let read = |path: &std::path::PathBuf| {
-                fs::read(path).doing(|| format!("read {}", path.display()))
+            let password = match (&feed.password, &feed.password_file) {
+                (Some(_), Some(_)) => {
+                    return Err(Fault::bad_request(
+                        "give password or password-file, not both",
+                    ));
+                }
+                (_, Some(path)) => Some(read_password(path)?),
+                (password, None) => password.clone(),
             };
-            let filed = feed.password_file.as_ref().map(read).transpose()?;
-            let password = feed.password.clone().or(filed.and_then(|bytes| {
-                Secret::new(
-                    encoding_rs::UTF_8
-                        .decode(&bytes)
-                        .0
-                        .trim_matches(['\r', '\n']),
-                )
-            }));
             let options = Options {
                 watch: true,
                 ..feed.flags.clone().into()
@@ -88,6 +86,27 @@ fn wanted(feeds: &[Feed]) -> Result<Wanted, Fault> {
             .map_err(|fault| Fault::new(fault.reason, format!("feed {:?}: {fault}", feed.name)))?;
     }
     Ok(wanted)
+}
+
+/// The file's one line that is not blank. Spaces in that line may be part of a password, so they stay.
+fn read_password(path: &Path) -> Result<Secret, Fault> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_PASSWORD_FILE + 1).read_to_end(&mut bytes))
+        .doing(|| format!("read {}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let mut lines = text
+        .split(['\r', '\n'])
+        .filter(|line| !line.trim().is_empty());
+    let flaw = match (lines.next().and_then(Secret::new), lines.next()) {
+        _ if bytes.len() as u64 > LARGEST_PASSWORD_FILE => "is larger than 4 KiB",
+        _ if malformed || text.contains('\0') => "is not UTF-8 text",
+        (None, _) => "is empty",
+        (_, Some(_)) => "has more than one line",
+        (Some(password), None) => return Ok(password),
+    };
+    let message = format!("{} {flaw}; it must hold the password alone", path.display());
+    Err(Fault::new(Reason::BadInput, message))
 }
 
 /// Ends the feeds that are no longer wanted as they are, restarts those in `restart`, and starts
@@ -127,4 +146,29 @@ pub async fn align(jobs: &Jobs<Fetcher>, restart: &[JobId]) -> Result<(), Fault>
         jobs.retry(&id, None).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn password_file_gives_its_one_line_or_a_reason() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (bytes, expected) in [
+            (&b"#p w "[..], Ok("#p w ")),
+            (b"\xef\xbb\xbf\r\npw\r\n \r\n", Ok("pw")),
+            (b"\xff\xfep\0w\0\r\0\n\0", Ok("pw")),
+            (b"\n", Err("is empty")),
+            (b"# the password\npw\n", Err("more than one line")),
+            (b"p\xe4ss", Err("not UTF-8")),
+            (b"p\0w\0", Err("not UTF-8")),
+            (&[b'a'; 5000], Err("larger than")),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            match (super::read_password(file.path()), expected) {
+                (Ok(password), _) => assert_eq!(Ok(password.expose()), expected),
+                (Err(fault), Err(why)) => assert!(fault.message.contains(why), "{fault}"),
+                (Err(fault), Ok(_)) => panic!("{fault}"),
+            }
+        }
+    }
 }
