@@ -12,11 +12,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Buf;
 use prost::Message;
 
 use crate::{
-    base::{Fault, IoContext, Reason, durable, format::Format},
+    base::{
+        Fault, IoContext, Reason, chore, durable,
+        format::Format,
+        frame::{HEAD_LEN, Head},
+    },
     jobs::JobId,
     proto::fetch::v1::FileRecord,
 };
@@ -29,7 +32,9 @@ const FORMAT: Format = Format {
 const HEADER: u64 = Format::HEADER_LEN as u64;
 const SEGMENT_BYTES: u64 = 32 << 20;
 const SEGMENT_AGE: Duration = Duration::from_secs(3600);
-/// How much one read returns. Every record is far smaller.
+/// Far more than two paths and a message need.
+const LARGEST_RECORD: usize = 64 << 10;
+/// How much one read returns.
 const READ_BYTES: u64 = 512 << 10;
 
 #[derive(Clone, Debug)]
@@ -121,6 +126,15 @@ impl Journals {
                 // A cursor must not point past what would survive a power cut.
                 return file.sync_data().doing(doing).map(|()| records);
             }
+            // Only a torn end is passed over.
+            if let Some(gap) = (1..bytes.len()).find(|&at| first_body(&bytes[at..]).is_some()) {
+                let (at, next) = (start + from, start + from + gap as u64);
+                let message = format!(
+                    "{} has no record at cursor {at}: it is damaged there, or the cursor is wrong; the records go on from cursor {next}",
+                    path.display()
+                );
+                return Err(Fault::new(Reason::DataDamaged, message));
+            }
         }
         Ok(Vec::new())
     }
@@ -130,6 +144,11 @@ impl Journals {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             other => other.doing(|| format!("remove the journal of job {id}")),
         }
+    }
+
+    /// Whether it is this process's turn to expire them, which walks every journal.
+    pub fn are_due_to_expire(&self, every: Duration) -> bool {
+        chore::take_turn(&self.root.with_extension("expired"), every)
     }
 
     /// Removes old segments. A job that still exists keeps its newest, which its cursors count from.
@@ -184,8 +203,7 @@ impl Writer {
         let mut frames = Vec::new();
         for record in records {
             let body = record.encode_to_vec();
-            frames.extend((body.len() as u32).to_le_bytes());
-            frames.extend(crc_fast::crc32_iscsi(&body).to_le_bytes());
+            frames.extend(Head::of(&body).0);
             frames.extend(body);
         }
         self.write(&frames)
@@ -229,12 +247,10 @@ impl Segment {
 /// The whole frames at the start of `bytes`, which is at `cursor`.
 fn decode(mut bytes: &[u8], mut cursor: u64, id: &JobId) -> Vec<FileRecord> {
     let next = || {
-        let (length, checksum) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
-        let body = bytes.split_off(..length as usize)?;
-        let record = FileRecord::decode(body)
-            .ok()
-            .filter(|_| length > 0 && crc_fast::crc32_iscsi(body) == checksum)?;
-        cursor += 8 + u64::from(length);
+        let body = first_body(bytes)?;
+        let record = FileRecord::decode(body).ok()?;
+        bytes = &bytes[HEAD_LEN + body.len()..];
+        cursor += (HEAD_LEN + body.len()) as u64;
         Some(FileRecord {
             cursor,
             job_id: id.to_string(),
@@ -242,6 +258,14 @@ fn decode(mut bytes: &[u8], mut cursor: u64, id: &JobId) -> Vec<FileRecord> {
         })
     };
     std::iter::from_fn(next).collect()
+}
+
+fn first_body(bytes: &[u8]) -> Option<&[u8]> {
+    let (head, rest) = bytes
+        .split_first_chunk()
+        .map(|(head, rest)| (Head(*head), rest))?;
+    rest.get(..head.body_len())
+        .filter(|body| body.len() <= LARGEST_RECORD && head.vouches_for(body))
 }
 
 fn segment_name(start: u64) -> String {
@@ -278,6 +302,28 @@ mod tests {
             name: name.into(),
             ..FileRecord::default()
         }]
+    }
+
+    #[test]
+    fn damaged_record_does_not_hide_those_after_it() {
+        let (dir, id) = (tempfile::tempdir().unwrap(), JobId::generate());
+        let journals = Journals::new(dir.path(), SEGMENT_AGE);
+        let mut writer = journals.writer(&id);
+        writer.append(&[record("a"), record("b")].concat()).unwrap();
+        let records = journals.read(&id, 0).unwrap();
+        let after_a = records[0].cursor;
+        writer
+            .segment
+            .unwrap()
+            .file
+            .write_all_at(b"?", after_a - 1)
+            .unwrap();
+        let fault = journals.read(&id, 0).unwrap_err();
+        assert!(
+            fault.message.ends_with(&format!("from cursor {after_a}")),
+            "{fault}"
+        );
+        assert_eq!(journals.read(&id, after_a).unwrap(), records[1..]);
     }
 
     #[test]

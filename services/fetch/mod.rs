@@ -124,9 +124,14 @@ impl Service {
         let every = retention.clamp(Duration::from_secs(1), EXPIRE_EVERY);
         loop {
             let jobs = self.jobs.clone();
-            if let Err(fault) =
-                blocking(move || jobs.work().journals.expire(|id| jobs.dir(id).exists())).await
-            {
+            let expired = blocking(move || {
+                let journals = &jobs.work().journals;
+                match journals.are_due_to_expire(every) {
+                    true => journals.expire(|id| jobs.dir(id).exists()),
+                    false => Ok(()),
+                }
+            });
+            if let Err(fault) = expired.await {
                 tracing::warn!("cannot remove old journals: {fault}");
             }
             if shutdown
