@@ -2,14 +2,18 @@
 
 use std::{
     fs,
-    io::{BufWriter, Write},
+    io::{BufRead, BufReader, BufWriter, Read, Write},
+    net::TcpStream,
     thread,
     time::{Duration, Instant},
 };
 
-use super::tools::{Place, Tool};
+use super::{
+    medians, rounds,
+    tools::{Place, Tool},
+};
 use crate::{
-    report::Row,
+    report::{Row, median},
     support::{
         RunExt, Sandbox,
         ftp::{FtpServer, Scripted, count},
@@ -19,13 +23,13 @@ use crate::{
 
 /// ext4 allows a file 65,000 names.
 const LINKS: u64 = 50_000;
-const PATIENCE: Duration = Duration::from_secs(150);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 fn name(serial: u64) -> String {
     format!("cdr-{serial:08}.dat")
 }
 
-pub fn million() -> Row {
+pub fn million(with_peers: bool) -> Row {
     let (ftp, contents) = (FtpServer::vsftpd(), random_bytes(1, 4096));
     for serial in 0..1_000_000 {
         match serial % LINKS {
@@ -33,41 +37,77 @@ pub fn million() -> Row {
             past => fs::hard_link(ftp.path(name(serial - past)), ftp.path(name(serial))).unwrap(),
         }
     }
+    let measure = |which| first_file(&ftp, which, &contents);
     // Haulyard goes last, since it removes some thousands of the files.
-    let [rclone, lftp, ours] = [Tool::Rclone, Tool::Lftp, Tool::Haulyard].map(|which| {
-        let home = Sandbox::new();
-        tool("sync").run().ok();
-        let start = Instant::now();
-        let mut process = which.moving(&home, &Place::loopback(ftp.port), 16).start();
-        let arrived = || {
-            let names = fs::read_dir(home.path("out"))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            names
-                .filter(|path| path.extension().is_some_and(|end| end == "dat"))
-                .any(|path| fs::read(path).is_ok_and(|bytes| bytes == contents))
-        };
-        while !arrived() && start.elapsed() < PATIENCE {
-            assert!(process.is_running(), "{}", process.stderr());
-            thread::sleep(Duration::from_millis(5));
-        }
-        let seconds = start.elapsed().as_secs_f64();
-        thread::sleep(Duration::from_secs(3));
-        let megabytes = process.peak_memory() as f64 / 1e6;
-        process.kill();
-        ftp.cut();
-        (seconds, megabytes)
+    let peers = with_peers.then(|| [Tool::Lftp, Tool::Rclone].map(measure));
+    let server = median((0..rounds(3)).map(|_| first_name(&ftp)).collect());
+    let [ours] = medians([Tool::Haulyard], rounds(3), measure);
+    let shown = |(seconds, megabytes): (f64, f64)| match seconds < PATIENCE.as_secs_f64() {
+        true => format!("{seconds:.2} s, {megabytes:.0} MB"),
+        false => format!("none in {seconds:.0} s, {megabytes:.0} MB"),
+    };
+    let (peers, result) = peers.map_or_else(Default::default, |[lftp, rclone]| {
+        (
+            format!("lftp {}; rclone copy {}", shown(lftp), shown(rclone)),
+            format!("{:.1}x sooner", lftp.0.min(rclone.0) / ours.0),
+        )
     });
-    let shown = |(seconds, megabytes): (f64, f64)| format!("{seconds:.2} s, {megabytes:.0} MB");
     Row {
-        work: "1000000 entries: first file, peak memory".into(),
+        work: format!(
+            "1000000 entries: first file, peak memory (vsftpd sends the first name after {server:.2} s)"
+        ),
         ours: shown(ours),
-        peers: format!("lftp {}; rclone {}", shown(lftp), shown(rclone)),
-        result: format!("{:.1}x sooner", lftp.0.min(rclone.0) / ours.0),
+        peers,
+        result,
         target: Some(("1 s, 64 MB".into(), ours.0 <= 1.0 && ours.1 <= 64.0)),
     }
+}
+
+/// Seconds until a whole file has its name, and the peak of memory in megabytes three seconds later.
+fn first_file(ftp: &FtpServer, which: Tool, contents: &[u8]) -> (f64, f64) {
+    let home = Sandbox::new();
+    let mut command = which.starting_soonest(&home, &Place::loopback(ftp.port));
+    tool("sync").run().ok();
+    let start = Instant::now();
+    let mut process = command.start();
+    let arrived = || {
+        let entries = fs::read_dir(home.path("out"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|end| end == "dat"))
+            .any(|path| fs::read(path).is_ok_and(|bytes| bytes == contents))
+    };
+    while !arrived() && start.elapsed() < PATIENCE {
+        assert!(process.is_running(), "{}", process.stderr());
+        thread::sleep(Duration::from_millis(5));
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    thread::sleep(Duration::from_secs(3));
+    let megabytes = process.peak_memory() as f64 / 1e6;
+    process.kill();
+    ftp.cut();
+    (seconds, megabytes)
+}
+
+/// Seconds from NLST to its first byte, which no client can shorten: vsftpd sorts the whole directory first.
+fn first_name(ftp: &FtpServer) -> f64 {
+    let mut control = TcpStream::connect(("127.0.0.1", ftp.port)).unwrap();
+    control
+        .write_all(b"USER ftp\r\nPASS x\r\nEPSV\r\n")
+        .unwrap();
+    let mut replies = BufReader::new(&control).lines().map(Result::unwrap);
+    let passive = replies.find(|reply| reply.starts_with("229")).unwrap();
+    let port: u16 = passive.split('|').nth(3).unwrap().parse().unwrap();
+    let mut data = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let start = Instant::now();
+    control.write_all(b"NLST -a\r\n").unwrap();
+    data.read_exact(&mut [0]).unwrap();
+    let seconds = start.elapsed().as_secs_f64();
+    ftp.cut();
+    seconds
 }
 
 /// The server makes its files up. Memory is read once the whole listing is in and 10,000 files have moved.

@@ -1,8 +1,9 @@
 //! Fetch beside lftp and rclone, against vsftpd. We sync and recheck every file; they do neither.
 //!
-//! Rows: `distant-100`, `distant-8`, `loopback`, `listing`, `large`. Only when named:
-//! `servers`, `modes`, `feeds`, `soak`.
-//! Each figure is the median of `ROUNDS` runs, by default 3.
+//! Rows: `distant-100`, `distant-8`, `loopback`, `listing`, `listing-10m`, `large`. Only when named:
+//! `listing-alone` (without the peers), `servers`, `modes`, `feeds`, `soak`.
+//! Each figure is the median of `ROUNDS` runs: by default 3, and 1 where the delay sets the pace.
+//! rclone, which is far behind in a large directory, gets one run of ten seconds.
 
 mod delay;
 mod listing;
@@ -41,8 +42,11 @@ pub fn run(report: &mut Report) {
     if report.wants("loopback") {
         report.add(loopback());
     }
-    if report.wants("listing") {
-        report.add(listing::million());
+    let with_peers = report.wants("listing");
+    if report.wants_extra("listing-alone") || with_peers {
+        report.add(listing::million(with_peers));
+    }
+    if report.wants("listing-10m") {
         report.add(listing::ten_million());
     }
     if report.wants("large") {
@@ -62,8 +66,8 @@ pub fn run(report: &mut Report) {
     }
 }
 
-fn rounds() -> usize {
-    std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
+fn rounds(default: usize) -> usize {
+    std::env::var("ROUNDS").map_or(default, |rounds| rounds.parse().unwrap())
 }
 
 fn small_files(count: u64) -> Tree {
@@ -110,9 +114,10 @@ fn drain(
 /// The tools take turns, so that a busy moment does not fall on one alone.
 fn medians<const N: usize>(
     tools: [Tool; N],
+    rounds: usize,
     mut measure: impl FnMut(Tool) -> (f64, f64),
 ) -> [(f64, f64); N] {
-    let rounds: Vec<_> = (0..rounds()).map(|_| tools.map(&mut measure)).collect();
+    let rounds: Vec<_> = (0..rounds).map(|_| tools.map(&mut measure)).collect();
     std::array::from_fn(|at| {
         let (first, second) = rounds.iter().map(|round| round[at]).unzip();
         (median(first), median(second))
@@ -122,9 +127,9 @@ fn medians<const N: usize>(
 fn distant(connections: u32, count: u64, target: f64) -> Row {
     let (ftp, files) = (FtpServer::vsftpd(), small_files(count));
     let line = DelayLine::new(&ftp);
-    let [ours, lftp, rclone] = medians(Tool::ALL, |which| {
-        drain(&ftp, &line.place, which, connections, &files)
-    });
+    let measure = |which| drain(&ftp, &line.place, which, connections, &files);
+    let [ours, lftp] = medians([Tool::Haulyard, Tool::Lftp], rounds(1), measure);
+    let rclone = measure(Tool::Rclone);
     let ratio = ours.0 / lftp.0.max(rclone.0);
     Row {
         work: format!("{count} x 4 KiB, 20 ms round trip, {connections} connections"),
@@ -137,9 +142,9 @@ fn distant(connections: u32, count: u64, target: f64) -> Row {
 
 fn loopback() -> Row {
     let (ftp, files) = (FtpServer::vsftpd(), small_files(50_000));
-    let [ours, lftp, rclone] = medians(Tool::ALL, |which| {
-        drain(&ftp, &Place::loopback(ftp.port), which, 16, &files)
-    });
+    let measure = |which| drain(&ftp, &Place::loopback(ftp.port), which, 16, &files);
+    let [ours, lftp] = medians([Tool::Haulyard, Tool::Lftp], rounds(3), measure);
+    let rclone = measure(Tool::Rclone);
     let (ratio, cpu) = (ours.0 / lftp.0.max(rclone.0), ours.1 / lftp.1);
     Row {
         work: "50000 x 4 KiB, loopback, 16 connections".into(),
@@ -164,7 +169,7 @@ fn large() -> Row {
         block[..4].copy_from_slice(&serial.to_le_bytes());
         file.write_all(&block).unwrap();
     }
-    let [ours, lftp, rclone] = medians(Tool::ALL, |which| {
+    let [ours, lftp, rclone] = medians(Tool::ALL, rounds(3), |which| {
         let home = Sandbox::new();
         fs::create_dir(home.path("out")).unwrap();
         tool("sync").run().ok();

@@ -104,6 +104,25 @@ impl Tool {
         })
     }
 
+    /// Starts on a huge directory. rclone only copies: to move a file, it lists the directory again.
+    pub fn starting_soonest(self, home: &Sandbox, place: &Place) -> Command {
+        match self {
+            Self::Rclone => rclone(
+                home,
+                place,
+                &[
+                    "copy",
+                    ":ftp:",
+                    "out",
+                    "--transfers",
+                    "16",
+                    "--no-check-dest",
+                ],
+            ),
+            _ => self.moving(home, place, 16),
+        }
+    }
+
     /// Copies `large` to `out`.
     pub fn copying_one(self, home: &Sandbox, place: &Place) -> Command {
         match self {

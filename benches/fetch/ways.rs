@@ -3,7 +3,7 @@
 use std::{fs, time::Instant};
 
 use super::{
-    drain, medians, small_files,
+    drain, medians, rounds, small_files,
     tools::{Place, Tool},
 };
 use crate::{
@@ -29,7 +29,7 @@ pub fn servers(report: &mut Report) {
             ca_file,
             ..Place::loopback(ftp.port)
         };
-        let [ours, lftp] = medians([Tool::Haulyard, Tool::Lftp], |which| {
+        let [ours, lftp] = medians([Tool::Haulyard, Tool::Lftp], rounds(3), |which| {
             drain(&ftp, &place, which, 16, &files)
         });
         report.add(Row {
