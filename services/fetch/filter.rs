@@ -13,6 +13,8 @@ use crate::{
 
 const MOST_GLOBS: usize = 1000;
 const LONGEST_GLOB: usize = 1024;
+/// Compiling them takes far more memory than they do.
+const ALL_GLOBS: usize = 64 << 10;
 const UPLOAD_SUFFIXES: [&str; 3] = [".tmp", ".part", ".filepart"];
 const UPLOAD_PREFIXES: [&str; 2] = [".in.", ".pureftpd-upload."];
 
@@ -34,10 +36,12 @@ impl Globs {
     pub fn new<'a>(globs: impl IntoIterator<Item = &'a String>) -> Result<Self, Fault> {
         let bad = |error: globset::Error| Fault::bad_request(error.to_string());
         let (mut paths, mut names) = (GlobSetBuilder::new(), GlobSetBuilder::new());
+        let mut length = 0;
         for (count, text) in globs.into_iter().enumerate() {
-            if count == MOST_GLOBS || text.len() > LONGEST_GLOB {
+            length += text.len();
+            if count == MOST_GLOBS || text.len() > LONGEST_GLOB || length > ALL_GLOBS {
                 return Err(Fault::bad_request(
-                    "give at most 1,000 globs, of at most 1,024 bytes each",
+                    "give at most 1,000 globs, of at most 1,024 bytes each and 64 KiB in all",
                 ));
             }
             let text = text.trim_end_matches('/');
