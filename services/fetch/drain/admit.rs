@@ -22,7 +22,12 @@ pub async fn examine(
 ) -> Result<(), Error> {
     let mut files = Vec::with_capacity(glanced.len());
     for (mut ticket, glance) in glanced {
-        let found = session.resolve(&ticket.path, glance).await;
+        let still_listed =
+            glance.rules_out_a_file() && shared.board.lock().is_suspect(&ticket.path);
+        let found = match still_listed {
+            true => session.look_closely(&ticket.path).await,
+            false => session.resolve(&ticket.path, glance).await,
+        };
         match ticket.blame(found)? {
             Found::File(_) if ticket.path.is_reserved() => {
                 shared.with_board(|board| {
@@ -42,6 +47,7 @@ pub async fn examine(
     }
     let unchanged = look_up(shared, &files).await;
     for ((mut ticket, stamp), unchanged) in files.into_iter().zip(unchanged) {
+        ticket.unseen.take_if(|_| unchanged.is_ok());
         let is_turn = is_its_turn(shared, session, &ticket, stamp, unchanged == Ok(true)).await;
         let is_turn = ticket.blame(is_turn)?;
         shared.with_board(|board| match unchanged {
@@ -62,12 +68,12 @@ async fn look_up(shared: &Shared, files: &[(Ticket, Stamp)]) -> Vec<Result<bool,
     };
     let files: Vec<_> = files
         .iter()
-        .map(|(ticket, stamp)| (ticket.path.clone(), *stamp))
+        .map(|(ticket, stamp)| (ticket.path.clone(), *stamp, ticket.unseen.is_some()))
         .collect();
     blocking(move || {
         files
             .iter()
-            .map(|(path, stamp)| ledger.is_unchanged(path, *stamp))
+            .map(|(path, stamp, first_look)| ledger.is_unchanged(path, *stamp, *first_look))
             .collect()
     })
     .await
@@ -87,13 +93,18 @@ async fn is_its_turn(
         Role::DueMarker => true,
         Role::LoneMarker => {
             !session
-                .has_file(&[b"./", &path[..path.len() - suffix.len()]].concat())
+                .has(&[b"./", &path[..path.len() - suffix.len()]].concat())
                 .await?
         }
         _ if unchanged => true,
         _ if !plan.min_age.is_zero() && !stamp.is_older_than(plan.min_age, SystemTime::now()) => {
             false
         }
-        _ => suffix.is_empty() || session.has_file(&[b"./", path, suffix].concat()).await?,
+        _ => {
+            suffix.is_empty()
+                || session
+                    .readily_shows(&[b"./", path, suffix].concat())
+                    .await?
+        }
     })
 }
