@@ -1,6 +1,10 @@
-//! A fetch's job record, journal, ledger and partial download, as kill -9 of a server leaves them.
+//! A fetch's job record, journal, ledger, partial download and note of its store.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use haulyard::{
     client::chunkstore::crc32c,
@@ -89,14 +93,19 @@ fn own_folder(home: &Sandbox, url: &str) -> PathBuf {
     home.path(format!("{DEST}/.haulyard/{source:016x}"))
 }
 
-/// The sample's host had another port, which is in the job's record and in a folder's name.
-fn move_to(host: &Scripted, home: &Sandbox) -> PathBuf {
-    let stored = fs::read(home.path(RECORD)).unwrap();
+/// The sample's host had another port. Returns the URL that the record had.
+fn readdress(path: &Path, host: &Scripted) -> String {
+    let stored = fs::read(path).unwrap();
     let mut record = Record::decode(&stored[12..stored.len() - 4]).unwrap();
     let old_url = std::mem::replace(&mut record.spec.url, host.url());
     let mut moved = [&stored[..12], &record.encode_to_vec()].concat();
     moved.extend(crc32c(&moved).to_le_bytes());
-    home.write(RECORD, moved);
+    fs::write(path, moved).unwrap();
+    old_url
+}
+
+fn move_to(host: &Scripted, home: &Sandbox) -> PathBuf {
+    let old_url = readdress(&home.path(RECORD), host);
     let folder = own_folder(home, &host.url());
     fs::rename(own_folder(home, &old_url), &folder).unwrap();
     folder
@@ -144,5 +153,33 @@ fn newer_files_of_a_fetch_are_refused() {
         assert_newer_is_refused(&folder.join("ledger"), b"HYFLEDGR", fetch);
         let partial = &files_in(folder.join("staging"))[0];
         assert_newer_is_refused(partial, b"HYFPARTL", fetch);
+    }
+}
+
+fn write_refused(home: &Sandbox) {
+    let host = Scripted::start(&[], |client, verb, _| match verb {
+        "PASS" => client.reply("530 No"),
+        _ => Ok(false),
+    });
+    let mut fetch = home.haulyard(["fetch", &host.url(), "chunks://default/default"]);
+    fetch.run().fails(1, "530 No");
+}
+
+#[test]
+fn failed_fetch_into_chunks_is_retried_only_into_the_store_that_it_noted() {
+    for home in samples("fetch-into-chunks", write_refused) {
+        let (host, dir) = (host(false), &files_in(home.path("data/jobs/fetch"))[0]);
+        readdress(&dir.join("record"), &host);
+        let retry = || {
+            let id = dir.file_name().unwrap().display();
+            haulyard(&home, &format!("job retry {id}"))
+        };
+        assert_newer_is_refused(&dir.join("store"), b"HYFSTORE", &mut [retry()]);
+        let elsewhere = retry().env("HAULYARD_STORE", "other").run();
+        assert!(elsewhere.stderr.contains("the store in the data directory"));
+        retry().run().ok();
+        for (name, bytes) in files() {
+            assert!(home.haulyard(["chunk", "get", name]).run().ok().stdout == bytes);
+        }
     }
 }

@@ -56,10 +56,10 @@ fn ledger(bytes: &[u8]) {
             return;
         };
         for path in [path.clone(), RemotePath::from_spool(b"b")] {
-            ledger.is_unchanged(&path, stamp).unwrap();
+            ledger.is_unchanged(&path, stamp, true).unwrap();
             let own = ledger.own_copy(&path).unwrap();
             ledger.record(&path, stamp, own).unwrap();
-            assert_eq!(ledger.is_unchanged(&path, stamp), Ok(true));
+            assert_eq!(ledger.is_unchanged(&path, stamp, false), Ok(true));
         }
     }
 }
