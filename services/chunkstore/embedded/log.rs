@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::{
     disk::{self, BLOCK, Blocks},
+    end::EndNote,
     index::{Entry, Index, Usage},
     segment::{self, Place, Record, Scanner},
 };
@@ -87,6 +88,7 @@ pub struct Log {
     /// The first segment that a start would replay. It and those after it must be kept.
     pub checkpoint: u32,
     pub end: Place,
+    noted: EndNote,
     file: File,
     /// A failed write may have left bytes after `end`.
     ragged: bool,
@@ -136,6 +138,7 @@ impl Log {
             changed: BTreeSet::new(),
             checkpoint,
             end: Place::default(),
+            noted: EndNote::NONE,
             ragged: false,
             exposed: false,
             records: 0,
@@ -145,6 +148,7 @@ impl Log {
         for segment in checkpoint..=last {
             log.replay(segment, segment == last)?;
         }
+        log.noted = EndNote::check(&log.segments.directory, log.end)?;
         Ok(log)
     }
 
@@ -200,6 +204,9 @@ impl Log {
         self.exposed = !records.is_empty();
         let offset = self.end.offset + len as u32;
         self.advance(Place { offset, ..self.end });
+        if !records.is_empty() {
+            self.noted.set(self.end);
+        }
         Ok(())
     }
 

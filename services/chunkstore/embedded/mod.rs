@@ -5,6 +5,7 @@
 mod committer;
 mod compact;
 mod disk;
+mod end;
 mod index;
 mod log;
 mod parts;

@@ -18,7 +18,7 @@ use tokio::{
 
 use super::disk::{self, Blocks, Volume};
 use crate::{
-    base::{Fault, IoContext, Reason, blocking, durable, format::Format},
+    base::{Fault, IoContext, blocking, durable, format::Format, joined},
     chunkstore::{
         backend::{Answer, Part, PartWriter},
         error,
@@ -174,8 +174,7 @@ impl Appender {
         let Some(writing) = self.writing.take() else {
             return Ok(None);
         };
-        let lost = |error| Fault::new(Reason::Internal, format!("a disk write was lost: {error}"));
-        writing.await.map_err(lost)?.map(Some)
+        joined(writing.await)?.map(Some)
     }
 
     async fn hand_over(&mut self) -> Result<(), Fault> {

@@ -31,7 +31,7 @@ pub fn path(directory: &Path, segment: u32) -> PathBuf {
     directory.join(format!("{segment:010}.log"))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Place {
     pub segment: u32,
     pub offset: u32,
