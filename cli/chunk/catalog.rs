@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, process::ExitCode};
 use futures::{StreamExt, TryStreamExt};
 use haulyard::{
     base::{Fault, Reason, text::printable},
-    client::chunkstore::Object,
+    client::chunkstore::{Damage, Entry, Object},
 };
 use indicatif::{HumanBytes, HumanCount};
 
@@ -118,8 +118,9 @@ pub async fn ls(args: Ls, shell: &Shell) -> Result<ExitCode, Fault> {
     let chunks = args.family.open(shell).await?;
     let prefix = args.prefix.unwrap_or_default();
     let mut pages = chunks
-        .list(prefix.as_encoded_bytes())
+        .list_past_damage(prefix.as_encoded_bytes())
         .try_ready_chunks(1000);
+    let mut status = ExitCode::SUCCESS;
     while let Some(page) = pages.next().await {
         let line = |object: Object| match shell.json {
             true => output::json(&object).to_string(),
@@ -128,16 +129,26 @@ pub async fn ls(args: Ls, shell: &Shell) -> Result<ExitCode, Fault> {
                 format!("{size:>12}  {}  {key}", created(&object))
             }
         };
-        let (objects, outcome) = match page {
-            Ok(objects) => (objects, Ok(())),
+        let (entries, outcome) = match page {
+            Ok(entries) => (entries, Ok(())),
             Err(failed) => (failed.0, Err(failed.1)),
         };
-        if !objects.is_empty() {
-            output::line(Vec::from_iter(objects.into_iter().map(line)).join("\n"))?;
+        let mut lines = Vec::new();
+        for entry in entries {
+            match entry {
+                Ok(object) => lines.push(line(object)),
+                Err(damage) => {
+                    output::note(format_args!("haulyard: {}", damage.message));
+                    status = ExitCode::FAILURE;
+                }
+            }
+        }
+        if !lines.is_empty() {
+            output::line(lines.join("\n"))?;
         }
         outcome?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(status)
 }
 
 pub async fn rm(args: Rm, shell: &Shell) -> Result<ExitCode, Fault> {
@@ -150,8 +161,11 @@ pub async fn rm(args: Rm, shell: &Shell) -> Result<ExitCode, Fault> {
     let chunks = &args.family.open(shell).await?;
     let deleted = if args.prefix || args.all {
         let bar = output::bar(None, "{spinner} {human_pos} deleted");
-        let delete = |object: Object| async move { chunks.delete(object.key(), None).await };
-        let deletes = chunks.list(key).map_ok(delete);
+        let delete = |entry: Entry| async move {
+            let key = entry.as_ref().map_or_else(Damage::key, Object::key);
+            chunks.delete(key, None).await
+        };
+        let deletes = chunks.list_past_damage(key).map_ok(delete);
         let mut deletes = deletes.try_buffer_unordered(DELETES_AT_ONCE);
         while let Some(existed) = deletes.try_next().await? {
             bar.inc(existed.into());

@@ -11,7 +11,7 @@ use haulyard::{
     chunkstore::Config,
     client::{
         Address, Connection,
-        chunkstore::{Chunks, Object, Position, WriteOptions, Writer},
+        chunkstore::{Chunks, Entry, Object, Position, WriteOptions, Writer},
     },
     suite::Selection,
 };
@@ -132,11 +132,11 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         large: Semaphore::new(LARGE_AT_ONCE),
         bar: output::bytes_bar(None),
     };
-    let objects = copier
+    let entries = copier
         .from
-        .list(args.prefix.unwrap_or_default().as_encoded_bytes());
-    let mut outcomes = objects
-        .map_ok(|object| copier.copy(object))
+        .list_past_damage(args.prefix.unwrap_or_default().as_encoded_bytes());
+    let mut outcomes = entries
+        .map_ok(|entry| copier.copy(entry))
         .try_buffer_unordered(OBJECTS_AT_ONCE);
     let mut totals = Totals::default();
     while let Some(outcome) = outcomes.try_next().await? {
@@ -182,8 +182,15 @@ struct Copier {
 
 impl Copier {
     /// Fails only for what would make every other object fail too.
-    async fn copy(&self, mut object: Object) -> Result<Outcome, Fault> {
+    async fn copy(&self, entry: Entry) -> Result<Outcome, Fault> {
         use Reason::*;
+        let mut object = match entry {
+            Ok(object) => object,
+            Err(damage) => {
+                let fault = Fault::new(DataDamaged, &damage.message);
+                return Ok(Outcome::Failed(printable(damage.key()), fault));
+            }
+        };
         let mut tries = 1;
         loop {
             let fault = match self.copy_generation(&object).await {

@@ -63,7 +63,15 @@ struct Family {
 }
 
 impl Family {
+    /// A store that was named must exist, so that a mistyped name does not pass for an empty store.
     async fn open(&self, shell: &Shell) -> Result<Chunks, Fault> {
+        if self.config.store.is_some() {
+            expect_store(&self.config, shell)?;
+        }
+        self.open_or_create(shell).await
+    }
+
+    async fn open_or_create(&self, shell: &Shell) -> Result<Chunks, Fault> {
         let chunks = connect(&self.config, shell).await?;
         Ok(chunks.family(&self.table, &self.family))
     }
@@ -75,7 +83,8 @@ async fn connect(config: &haulyard::chunkstore::Config, shell: &Shell) -> Result
         chunkstore: Some(config.clone()),
         ..Selection::default()
     };
-    let chunks = Chunks::new(shell.connect(selection).await?);
+    // Boxed, since starting a store is a deep future, and every command would hold a copy.
+    let chunks = Chunks::new(Box::pin(shell.connect(selection)).await?);
     match shell.is_remote() {
         true => reached(chunks).await,
         false => Ok(chunks),

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{File, Metadata},
+    future::pending,
     io::{self, ErrorKind, Read},
     os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
     path::PathBuf,
@@ -14,10 +15,15 @@ use bytes::{Bytes, BytesMut};
 use bytesize::ByteSize;
 use haulyard::{
     base::{Fault, IoContext, Reason, blocking, streams},
+    chunkstore::LARGEST_CHUNK,
     client::chunkstore::{Chunks, Position, WriteOptions, Writer},
 };
 use indicatif::{HumanBytes, ProgressBar};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+    time::timeout,
+};
 
 use super::{Family, summarize};
 use crate::{output, shell::Shell};
@@ -69,7 +75,7 @@ pub struct Args {
 
 fn chunk_size(text: &str) -> Result<u32, String> {
     match text.parse::<ByteSize>()?.as_u64() {
-        size @ 1..=10_000_000 => Ok(size as u32),
+        size if (1..=LARGEST_CHUNK as u64).contains(&size) => Ok(size as u32),
         _ => Err("a chunk is from 1 to 10,000,000 bytes".into()),
     }
 }
@@ -81,7 +87,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     let path = streams::named(args.file.as_deref());
-    let name = path.map_or("standard input".into(), |path| path.display().to_string());
+    let name = streams::input_name(path);
     let reading = || format!("read {name}");
     let mut input = streams::open(path)?;
     let metadata = input.metadata().doing(reading)?;
@@ -93,7 +99,7 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         true => Some(first_byte(&input).await.doing(reading)?),
         false => None,
     };
-    let chunks = args.family.open(shell).await?;
+    let chunks = args.family.open_or_create(shell).await?;
     let key = args.key.as_encoded_bytes();
     if first.as_ref().is_some_and(Bytes::is_empty)
         && chunks.stat(key).await?.is_some_and(|old| old.size > 0)
@@ -122,6 +128,7 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
 
     let bar = output::bytes_bar(file.map(Metadata::len)).with_position(from);
     bar.reset_eta();
+    let mut interrupts = signal(SignalKind::interrupt()).doing(|| "handle signals")?;
     let handling = shell.handle_interrupt().await;
     let pieces = read_ahead(input.try_clone().doing(reading)?);
     let copying = async {
@@ -136,7 +143,9 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
                 return Err(Fault::new(Reason::BadInput, message));
             }
             Some(_) => {}
-            None => tokio::time::sleep(SIGNAL_LAG).await,
+            // On a busy machine the signal can be here long before `shell.interrupt` fires.
+            None if timeout(SIGNAL_LAG, interrupts.recv()).await.is_ok() => pending().await,
+            None => {}
         }
         Ok(())
     };

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 
 use super::key::ObjectKey;
-use crate::base::{Fault, Reason};
+use crate::{
+    base::{Fault, Reason, text},
+    proto::chunkstore::v1::Damage,
+};
 
 /// `problem` completes "the object KEY ...".
 pub fn about(reason: Reason, key: &ObjectKey, problem: impl Display) -> Fault {
@@ -26,4 +29,16 @@ pub fn no_upload(key: &ObjectKey, upload_id: &str) -> Fault {
 pub fn superseded(key: &ObjectKey) -> Fault {
     let message = format!("the upload of {key} was taken over by a later attempt, or was aborted");
     Fault::new(Reason::Superseded, message)
+}
+
+pub fn report(key: &ObjectKey, fault: Fault) -> Damage {
+    let (table, family, key) = key.split();
+    let (key, key_raw) = text::to_fields(key);
+    Damage {
+        key,
+        key_raw,
+        table: table.to_owned(),
+        family: family.to_owned(),
+        message: fault.message,
+    }
 }

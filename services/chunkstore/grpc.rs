@@ -12,11 +12,11 @@ use super::{
     key::ObjectKey,
     options::{Options, Precondition},
     read::{Reading, Span},
-    store::LARGEST_PAGE,
+    store::{LARGEST_PAGE, Listing},
     upload::Step,
 };
 use crate::{
-    base::{Fault, Reason, text},
+    base::{Fault, Reason, joined, text},
     client::chunkstore::crc32c,
     proto::chunkstore::v1::{chunk_store_service_server::ChunkStoreService, *},
     server::Replies,
@@ -103,11 +103,7 @@ impl ChunkStoreService for Service {
         let steps = steps.take_until(dropped.cancelled_owned());
         let store = self.store.clone();
         let upload = async move { store.write(&key, &options, from, steps).await };
-        let object = match self.context.tasks.spawn(upload).await {
-            Ok(stored) => Some(stored?),
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            Err(_) => return Err(Fault::shutting_down().into()),
-        };
+        let object = Some(joined(self.context.tasks.spawn(upload).await)??);
         Ok(Response::new(WriteResponse { object }))
     }
 
@@ -181,10 +177,18 @@ impl ChunkStoreService for Service {
             0 => LARGEST_PAGE,
             size => size.min(LARGEST_PAGE),
         };
-        let (objects, next) = self.store.list(prefix, after, limit).await?;
+        let Listing {
+            objects,
+            damaged,
+            next,
+        } = self.store.list(prefix, after, limit).await?;
+        if let Some(damage) = damaged.first().filter(|_| !request.report_damage) {
+            return Err(Fault::new(Reason::DataDamaged, &damage.message).into());
+        }
         let token = next.map(|last| BASE64_URL_SAFE_NO_PAD.encode(last.split().2));
         Ok(Response::new(ListResponse {
             objects,
+            damaged,
             next_page_token: token.unwrap_or_default(),
         }))
     }

@@ -6,17 +6,14 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use bytes::{BufMut, Bytes};
 use prost::Message;
 
 use super::{cells::TRAILER, error, key::ObjectKey, options::Options};
 use crate::{
     base::{Fault, Reason, text},
-    client::chunkstore::crc32c,
     proto::chunkstore::v1::{Object, Position},
 };
 
-const VERSION: u8 = 1;
 /// One more upload of the same key pushes out the one that has been quiet the longest.
 const MOST_PENDING: usize = 256;
 const MOST_PARTS: usize = 10_000;
@@ -166,31 +163,6 @@ impl Pending {
     }
 }
 
-/// The stored form: a version byte, the protobuf encoding, and the checksum of both.
-impl Manifest {
-    pub fn to_stored(&self) -> Bytes {
-        let mut stored = Vec::with_capacity(self.encoded_len() + 5);
-        stored.push(VERSION);
-        self.encode(&mut stored).expect("a Vec has room");
-        stored.put_u32_le(crc32c(&stored));
-        stored.into()
-    }
-
-    pub fn from_stored(key: &ObjectKey, stored: &[u8]) -> Result<Self, Fault> {
-        let damaged = || error::damaged(key, "its manifest fails its checksum; delete it");
-        let (body, checksum) = stored.split_last_chunk().ok_or_else(damaged)?;
-        match body {
-            _ if crc32c(body) != u32::from_le_bytes(*checksum) => Err(damaged()),
-            [VERSION, encoded @ ..] => Self::decode(encoded).map_err(|_| damaged()),
-            [version, ..] if *version > VERSION => {
-                let problem = "was written by a newer Haulyard; upgrade this one";
-                Err(error::about(Reason::FormatTooNew, key, problem))
-            }
-            _ => Err(damaged()),
-        }
-    }
-}
-
 impl Manifest {
     pub fn is_unsettled(&self) -> bool {
         !self.pending.is_empty() || !self.retired.is_empty()
@@ -239,6 +211,10 @@ impl Manifest {
     ) -> Result<u32, Fault> {
         if let Ok(index) = self.owned_by(key, attempt) {
             return Ok(self.pending[index].chunk_size);
+        }
+        // It had begun, unknown to its caller, and was then ended. Its part is about to be freed.
+        if self.is_retired(attempt) {
+            return Err(error::superseded(key));
         }
         options.precondition.check(key, self.current.as_ref())?;
         if from.offset > 0 {
@@ -355,9 +331,8 @@ impl Manifest {
         self.drop_uploads(now, |pending| pending.attempt == attempt);
         let committed = self.current.iter().flat_map(|current| &current.parts);
         let uploaded = self.pending.iter().flat_map(|pending| &pending.earlier);
-        let listed = committed.chain(uploaded).any(|used| used.part == attempt)
-            || self.retired.iter().any(|retired| retired.part == attempt);
-        if !listed {
+        let is_used = committed.chain(uploaded).any(|used| used.part == attempt);
+        if !is_used && !self.is_retired(attempt) {
             self.retire(attempt, chunk_size, 0, now);
         }
     }
@@ -381,8 +356,37 @@ impl Manifest {
         });
     }
 
+    fn is_retired(&self, part: Id) -> bool {
+        self.retired.iter().any(|retired| retired.part == part)
+    }
+
     fn owned_by(&self, key: &ObjectKey, attempt: Id) -> Result<usize, Fault> {
         let index = self.pending.iter().position(|p| p.attempt == attempt);
         index.ok_or_else(|| error::superseded(key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn upload_cannot_be_resumed_for_ever() {
+        let key = ObjectKey::new("", "", b"k").unwrap();
+        let options = Options::new(Default::default(), "up".into()).unwrap();
+        let mut manifest = Manifest::default();
+        let mut attempt_at = |offset| {
+            let at = |offset| Position { offset, crc32c: 0 };
+            let id = Id::random();
+            manifest.retired.clear();
+            manifest.begin(&key, id, at(offset), &options, 0)?;
+            manifest.checkpoint(&key, id, at(offset + 1), 0)
+        };
+        assert_eq!(
+            (0..=MOST_PARTS as u64).try_for_each(&mut attempt_at),
+            Ok(())
+        );
+        let refusal = attempt_at(MOST_PARTS as u64 + 1).unwrap_err();
+        assert_eq!(refusal.reason, Reason::LimitExceeded);
     }
 }

@@ -17,12 +17,14 @@ mod options;
 mod read;
 pub mod shared;
 mod store;
+mod stored;
 mod upload;
 mod verify;
 
 use std::{sync::Arc, time::Duration};
 
 pub use config::Config;
+pub use options::LARGEST_CHUNK;
 pub use store::Retention;
 
 use self::{backend::Backend, config::Place, embedded::Embedded, store::Store};

@@ -10,7 +10,7 @@ use crate::{
 
 const DEFAULT_CHUNK: u32 = 1 << 20;
 /// With its checksums and key, a chunk of this size still fits in an HBase cell.
-const LARGEST_CHUNK: usize = 10_000_000;
+pub const LARGEST_CHUNK: usize = 10_000_000;
 const LONGEST_CONTENT_TYPE: usize = 256;
 const MOST_LABELS: usize = 32;
 const MOST_LABEL_BYTES: usize = 8192;

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     base::{Fault, Reason},
-    proto::chunkstore::v1::{Object, QueryWriteResponse},
+    proto::chunkstore::v1::{Damage, Object, QueryWriteResponse},
 };
 
 pub const LARGEST_PAGE: usize = 1000;
@@ -53,6 +53,24 @@ pub fn now() -> u64 {
     elapsed.map_or(0, |elapsed| elapsed.as_micros() as u64)
 }
 
+fn row(manifest: &Manifest, inline: Bytes) -> Option<Row> {
+    let unsettled = manifest.is_unsettled();
+    (unsettled || manifest.current.is_some()).then(|| Row {
+        manifest: manifest.to_stored(),
+        inline,
+        unsettled,
+    })
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    /// The keys whose manifests cannot be read.
+    pub damaged: Vec<Damage>,
+    /// The key that the next page follows.
+    pub next: Option<ObjectKey>,
+}
+
 impl Store {
     pub fn new(backend: Arc<dyn Backend>, retention: Retention) -> Self {
         Self {
@@ -80,15 +98,13 @@ impl Store {
         inline: Bytes,
         mut edit: impl FnMut(&mut Manifest) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut with_inline = false;
         let mut failed_swap = None;
         loop {
-            let loaded = self.backend.load(key, with_inline).await?;
-            let (before, version, old_inline) = match loaded {
-                Some(row) => {
-                    let manifest = Manifest::from_stored(key, &row.manifest)?;
-                    (manifest, Some(row.version), row.inline)
-                }
+            let (before, version) = match self.backend.load(key, false).await? {
+                Some(row) => (
+                    Manifest::from_stored(key, &row.manifest)?,
+                    Some(row.version),
+                ),
                 None => Default::default(),
             };
             let mut after = before.clone();
@@ -101,19 +117,19 @@ impl Store {
                 let inline = match after.inline_id() {
                     None => Bytes::new(),
                     id if id != before.inline_id() => inline.clone(),
-                    _ if with_inline => old_inline,
-                    _ => {
-                        with_inline = true;
-                        continue;
-                    }
+                    _ => match self.backend.load(key, true).await {
+                        Ok(Some(row)) if Some(&row.version) == version.as_ref() => row.inline,
+                        Ok(_) => continue,
+                        // Data that is lost must not stop the upload that is to replace it.
+                        Err(fault)
+                            if fault.reason == Reason::DataDamaged && !after.pending.is_empty() =>
+                        {
+                            Bytes::new()
+                        }
+                        Err(fault) => return Err(fault),
+                    },
                 };
-                let unsettled = after.is_unsettled();
-                let row = (unsettled || after.current.is_some()).then(|| Row {
-                    manifest: after.to_stored(),
-                    inline,
-                    unsettled,
-                });
-                let swapped = self.backend.swap(key, version, row).await;
+                let swapped = self.backend.swap(key, version, row(&after, inline)).await;
                 if swapped != Ok(true) {
                     failed_swap = swapped.err();
                     continue;
@@ -136,27 +152,37 @@ impl Store {
         Ok(current.ok_or_else(|| error::not_found(key))?.describe(key))
     }
 
-    /// A page of objects, and the key that the next page follows.
     pub async fn list(
         &self,
         prefix: Bytes,
         after: Option<ObjectKey>,
         limit: usize,
-    ) -> Result<(Vec<Object>, Option<ObjectKey>), Fault> {
+    ) -> Result<Listing, Fault> {
         let page = self
             .backend
             .scan(Scope::Prefix(prefix), after, limit)
             .await?;
-        let (mut objects, mut bytes) = (Vec::new(), 0);
+        let (mut listing, mut bytes) = (Listing::default(), 0);
+        listing.next = page.next;
         for (key, stored) in page.manifests {
-            let current = Manifest::from_stored(&key, &stored)?.current;
-            objects.extend(current.map(|current| current.describe(&key)));
             bytes += key.joined().len() + stored.len();
+            match Manifest::from_stored(&key, &stored) {
+                Ok(Manifest { current, .. }) => {
+                    let object = current.map(|current| current.describe(&key));
+                    listing.objects.extend(object);
+                }
+                Err(fault) if fault.reason == Reason::DataDamaged => {
+                    bytes += fault.message.len();
+                    listing.damaged.push(error::report(&key, fault));
+                }
+                Err(fault) => return Err(fault),
+            }
             if bytes > MOST_PAGE_BYTES {
-                return Ok((objects, Some(key)));
+                listing.next = Some(key);
+                break;
             }
         }
-        Ok((objects, page.next))
+        Ok(listing)
     }
 
     pub async fn delete(&self, key: &ObjectKey, precondition: Precondition) -> Result<(), Fault> {
@@ -182,14 +208,17 @@ impl Store {
         Ok(())
     }
 
-    /// Removes a row whose manifest is damaged, so that its key can be used again.
+    /// Drops a manifest that is damaged, so that its key can be used again.
     async fn forget(&self, key: &ObjectKey) -> Result<bool, Fault> {
-        match self.backend.load(key, false).await? {
-            Some(row) if Manifest::from_stored(key, &row.manifest).is_err() => {
-                self.backend.swap(key, Some(row.version), None).await
-            }
-            _ => Ok(false),
-        }
+        let loaded = self.backend.load(key, false).await?;
+        let Some(old) = loaded.filter(|old| Manifest::from_stored(key, &old.manifest).is_err())
+        else {
+            return Ok(false);
+        };
+        let remains = row(&Manifest::salvage(&old.manifest, now()), Bytes::new());
+        let swapped = self.backend.swap(key, Some(old.version), remains).await;
+        self.ledger.remind(key.clone());
+        swapped
     }
 
     pub async fn query(&self, key: &ObjectKey, id: &str) -> Result<QueryWriteResponse, Fault> {

@@ -8,13 +8,13 @@ use futures::{Stream, StreamExt};
 
 use super::{
     backend::Scope,
-    key::ObjectKey,
+    error,
     read::Span,
     store::{LARGEST_PAGE, Store},
 };
 use crate::{
-    base::{Fault, Reason, text},
-    proto::chunkstore::v1::{Damage, VerifyResponse},
+    base::{Fault, Reason},
+    proto::chunkstore::v1::VerifyResponse,
     server::HEARTBEAT,
 };
 
@@ -50,7 +50,7 @@ impl Store {
                             Reason::DataDamaged => {
                                 totals.objects += 1;
                                 totals.damaged += 1;
-                                let damage = Some(describe(&key, fault));
+                                let damage = Some(error::report(&key, fault));
                                 yield VerifyResponse { damage, ..totals.clone() };
                             }
                             _ => Err(fault)?,
@@ -62,17 +62,5 @@ impl Store {
             }
             yield totals;
         }
-    }
-}
-
-fn describe(key: &ObjectKey, fault: Fault) -> Damage {
-    let (table, family, key) = key.split();
-    let (key, key_raw) = text::to_fields(key);
-    Damage {
-        key,
-        key_raw,
-        table: table.to_owned(),
-        family: family.to_owned(),
-        message: fault.message,
     }
 }

@@ -1,5 +1,11 @@
 //! The Rust client, over a real connection that gets cut.
 
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    thread,
+};
+
 use haulyard::{
     base::Reason,
     client::{
@@ -21,6 +27,34 @@ use crate::support::{Sandbox, proxy::CuttingProxy};
 fn through(proxy: &CuttingProxy) -> Chunks {
     let address = proxy.address.parse().unwrap();
     Chunks::new(Connection::open(&address, &Credentials::default()).unwrap())
+}
+
+/// The port of a proxy that, on its first connection, turns the first `~~~~` from the server into `!~~~`.
+fn altering(port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own = listener.local_addr().unwrap().port();
+    let relay = move |client: TcpStream, mut alter: bool| {
+        let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _ = io::copy(&mut &client, &mut &server);
+                server.shutdown(Shutdown::Both)
+            });
+            let mut buffer = vec![0; 64 << 10];
+            while let Ok(len @ 1..) = Read::read(&mut &server, &mut buffer) {
+                if alter && let Some(at) = memchr::memmem::find(&buffer[..len], b"~~~~") {
+                    (buffer[at], alter) = (b'!', false);
+                }
+                let _ = Write::write_all(&mut &client, &buffer[..len]);
+            }
+        });
+    };
+    thread::spawn(move || {
+        for (number, client) in listener.incoming().flatten().enumerate() {
+            thread::spawn(move || relay(client, number == 0));
+        }
+    });
+    own
 }
 
 #[tokio::test]
@@ -174,4 +208,22 @@ async fn resumed_read_never_joins_two_generations() {
     let error = reader.read_to_end(&mut Vec::new()).await.unwrap_err();
     assert!(error.to_string().contains("replaced"), "{error}");
     assert_eq!(reason(reader.next().await), Reason::Superseded);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn resumed_read_checks_the_bytes_from_before_the_break() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve(["chunkstore"]);
+    let whole = vec![b'~'; 20 * MIB].into();
+    store(&Chunks::new(server.connection()), "k", &whole)
+        .await
+        .unwrap();
+    for offset in [0, 5] {
+        let proxy = CuttingProxy::to(altering(server.port));
+        let mut reader = through(&proxy).read("k", offset, None).await.unwrap();
+        assert!(reader.next().await.unwrap().unwrap().contains(&b'!'));
+        proxy.cut();
+        let error = reader.read_to_end(&mut Vec::new()).await.unwrap_err();
+        assert!(error.to_string().contains("checksum"), "{error}");
+    }
 }

@@ -24,12 +24,12 @@ fn remote(sandbox: &Sandbox, address: &str, line: &str) -> Command {
     chunk(sandbox, &format!("{line} --server {address}"))
 }
 
-fn written(server: &Server) -> usize {
+pub fn written(server: &Server) -> usize {
     server.metric(&["chunkstore_written_bytes"]) as usize
 }
 
 /// The address of a proxy for one connection, which passes on only the first `limit` bytes sent.
-fn stalling(port: u16, limit: usize) -> String {
+pub fn stalling(port: u16, limit: usize) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
@@ -132,8 +132,8 @@ fn mistakes_get_one_sentence_and_the_right_status() {
         ("get k --offset 1", 1, "has 0 bytes"),
         ("stat none", 1, "does not exist"),
         ("rm none", 1, "does not exist"),
-        ("ls --store .", 2, "is not a store"),
-        ("ls --store kept", 1, "Not a directory"),
+        ("put k --store .", 2, "is not a store"),
+        ("put k --store kept", 1, "Not a directory"),
         (
             "ls --store gopher://name:hunter2@127.0.0.1:1",
             2,
@@ -274,10 +274,17 @@ fn pipeline_rewrites_an_object_and_a_failed_one_does_not_empty_it() {
 }
 
 #[test]
-fn store_that_is_not_there_is_neither_verified_nor_copied() {
+fn store_that_is_not_there_does_not_pass_for_an_empty_one() {
     let sandbox = Sandbox::new();
-    for line in ["verify --store absent", "copy --store absent --to other"] {
-        chunk(&sandbox, line)
+    for line in [
+        "verify",
+        "copy --to other",
+        "ls",
+        "rm --all",
+        "get k",
+        "stat k",
+    ] {
+        chunk(&sandbox, &format!("{line} --store absent"))
             .run()
             .fails(1, "there is no store in absent");
     }

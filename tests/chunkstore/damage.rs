@@ -12,6 +12,7 @@ use super::{MIB, assert_holds, commands::chunk, data, files_under, range, reason
 use crate::support::{RunExt, Sandbox};
 
 const LOG: &str = "data/chunkstore/log/0000000000.log";
+const END: &str = "data/chunkstore/log/END";
 
 fn find(sandbox: &Sandbox, needle: &[u8]) -> (PathBuf, u64) {
     let files = files_under(&sandbox.path("data")).into_iter();
@@ -93,36 +94,94 @@ fn missing_or_shortened_part_is_named() {
 }
 
 #[test]
-fn object_with_a_damaged_manifest_is_named_and_can_be_deleted() {
+fn damaged_manifest_is_named_hides_no_other_object_and_leaks_nothing() {
     let sandbox = Sandbox::new();
-    chunk(&sandbox, "put k --label in=the-manifest")
-        .run_with_input(b"x")
-        .ok();
+    let run = |line: &str| chunk(&sandbox, line).run();
+    sandbox.write("large", data(1, 2 * MIB));
+    for line in ["put a", "put k large --label in=the-manifest", "put z"] {
+        run(line).ok();
+    }
     flip(find(&sandbox, b"the-manifest"));
-    chunk(&sandbox, "get k")
-        .run()
-        .fails(1, "manifest fails its checksum");
-    assert!(chunk(&sandbox, "verify").run().text().contains("\"k\""));
-    chunk(&sandbox, "rm k").run().ok();
-    chunk(&sandbox, "put k").run().ok();
+    run("get k").fails(1, "manifest fails its checksum");
+    assert!(run("verify").text().contains("\"k\""));
+    let listed = run("ls --json").fails(1, "\"k\" is damaged").json();
+    assert_eq!([&listed[0]["key"], &listed[1]["key"]], ["a", "z"]);
+    run("copy --to other").fails(1, "2 copied (0 B), 0 already there, 1 failed");
+
+    let mut server = sandbox.serve(["chunkstore"]);
+    let plain = server.grpcurl("haulyard.chunkstore.v1.ChunkStoreService/List", "{}");
+    assert!(plain.stderr.contains("DataLoss"), "{}", plain.stderr);
+    server.stop();
+
+    run("rm --all").fails(0, "deleted 3 objects");
+    assert!(files_under(&sandbox.path("data/chunkstore/parts")).is_empty());
+    run("put k").ok();
+}
+
+/// Stores "old" and then more under "k". Returns the log's length, and its note, in between.
+fn write_twice(sandbox: &Sandbox) -> (u64, Vec<u8>) {
+    chunk(sandbox, "put k").run_with_input(b"old").ok();
+    let len = fs::metadata(sandbox.path(LOG)).unwrap().len();
+    let note = fs::read(sandbox.path(END)).unwrap();
+    chunk(sandbox, "put k")
+        .run_with_input(&data(1, 10_000))
+        .ok();
+    (len, note)
+}
+
+fn cut_log(sandbox: &Sandbox, len: u64) {
+    let log = File::options().write(true).open(sandbox.path(LOG)).unwrap();
+    log.set_len(len).unwrap();
 }
 
 #[test]
 fn torn_last_write_is_dropped_and_the_object_before_it_returns() {
     for tear in [1, 40, 4096, 9000] {
         let sandbox = Sandbox::new();
-        chunk(&sandbox, "put k").run_with_input(b"old").ok();
-        let before = fs::metadata(sandbox.path(LOG)).unwrap().len();
-        chunk(&sandbox, "put k")
-            .run_with_input(&data(1, 10_000))
-            .ok();
-        let log = File::options().write(true).open(sandbox.path(LOG)).unwrap();
-        log.set_len(before + tear).unwrap();
+        let (before, note) = write_twice(&sandbox);
+        cut_log(&sandbox, before + tear);
+        sandbox.write(END, note);
 
         assert_eq!(chunk(&sandbox, "get k").run().ok().stdout, b"old");
         chunk(&sandbox, "put later").run_with_input(b"new").ok();
         assert_eq!(chunk(&sandbox, "get later").run().ok().stdout, b"new");
     }
+}
+
+#[test]
+fn log_that_has_lost_acknowledged_writes_is_refused_until_that_is_accepted() {
+    let sandbox = Sandbox::new();
+    let (before, _) = write_twice(&sandbox);
+    let log = fs::read(sandbox.path(LOG)).unwrap();
+    for len in [0, before + 9000, before] {
+        sandbox.write(LOG, &log[..len as usize]);
+        chunk(&sandbox, "get k")
+            .run()
+            .fails(1, "has lost acknowledged writes");
+    }
+    fs::remove_file(sandbox.path(END)).unwrap();
+    assert_eq!(chunk(&sandbox, "get k").run().ok().stdout, b"old");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_object_replaces_a_small_one_whose_segment_is_gone() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.serve(["chunkstore"]);
+    let chunks = Chunks::new(server.connection());
+    let filler = data(1, MIB);
+    store(&chunks, "k", &"small".into()).await.unwrap();
+    // This fills the first segment, so that no start replays it.
+    for n in 0..66 {
+        store(&chunks, &n.to_string(), &filler).await.unwrap();
+    }
+    server.stop();
+    fs::remove_file(sandbox.path(LOG)).unwrap();
+    server.restart();
+    assert_eq!(reason(chunks.get("k").await), Reason::DataDamaged);
+
+    let large = data(2, 3 * MIB);
+    store(&chunks, "k", &large).await.unwrap();
+    assert_holds(&chunks, "k", &large).await;
 }
 
 #[test]

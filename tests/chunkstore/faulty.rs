@@ -16,6 +16,7 @@ use haulyard::{
     chunkstore::backend::*,
 };
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 /// What can happen to a swap on its way.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,8 @@ pub enum Mishap {
     ReplyLost,
     /// It is applied, sent again by a library, and then refused.
     Repeated,
+    /// Like `Repeated`, but the refusal waits for [`Faulty::release`].
+    RepeatedLate,
     /// It never arrives.
     RequestLost,
 }
@@ -33,6 +36,7 @@ pub struct Faulty {
     /// Rows are small, only whole cells are stored, reads hold nothing open, and replies get lost.
     distant: bool,
     pub next_swap: Mutex<Option<Mishap>>,
+    pub release: Notify,
     pub parts: Mutex<HashSet<Id>>,
     swaps: AtomicU64,
 }
@@ -47,6 +51,7 @@ impl Faulty {
             inner,
             distant,
             next_swap: Mutex::default(),
+            release: Notify::new(),
             parts: Mutex::default(),
             swaps: AtomicU64::new(0),
         }
@@ -100,6 +105,10 @@ impl Backend for Faulty {
             match (self.inner.swap(key, expected, row).await?, mishap) {
                 (true, Some(Mishap::ReplyLost)) => Err(unreachable()),
                 (true, Some(Mishap::Repeated)) => Ok(false),
+                (true, Some(Mishap::RepeatedLate)) => {
+                    self.release.notified().await;
+                    Ok(false)
+                }
                 (applied, _) => Ok(applied),
             }
         })

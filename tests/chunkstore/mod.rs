@@ -2,7 +2,7 @@
 
 mod api;
 mod client;
-mod commands;
+pub mod commands;
 pub mod conformance;
 mod crashes;
 mod damage;

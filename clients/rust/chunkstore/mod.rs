@@ -15,7 +15,7 @@ use futures::{StreamExt, stream::BoxStream};
 pub use self::{checksum::crc32c, reader::Reader, writer::Writer};
 use super::{Connection, retry::Retry};
 pub use crate::proto::chunkstore::v1::{
-    Object, Position, QueryWriteResponse, VerifyResponse, WriteOptions,
+    Damage, Object, Position, QueryWriteResponse, VerifyResponse, WriteOptions,
 };
 use crate::{
     base::{Fault, Reason, text},
@@ -60,6 +60,10 @@ macro_rules! call {
         }
     }};
 }
+use call;
+
+/// What a listing finds under a key.
+pub type Entry = Result<Object, Damage>;
 
 /// One family of objects. Cheap to clone.
 #[derive(Clone)]
@@ -214,6 +218,18 @@ impl Chunks {
 
     /// Every object whose key starts with `prefix`, in key order.
     pub fn list(&self, prefix: impl AsRef<[u8]>) -> BoxStream<'static, Result<Object, Fault>> {
+        let sound = |entry: Result<Entry, Fault>| {
+            entry?.map_err(|damage| Fault::new(Reason::DataDamaged, damage.message))
+        };
+        self.list_past_damage(prefix).map(sound).boxed()
+    }
+
+    /// Like [`Chunks::list`], but a key whose description cannot be read is reported, after the other
+    /// keys of its page, and the listing goes on.
+    pub fn list_past_damage(
+        &self,
+        prefix: impl AsRef<[u8]>,
+    ) -> BoxStream<'static, Result<Entry, Fault>> {
         let chunks = self.clone();
         let (prefix, prefix_raw) = text::to_fields(prefix.as_ref());
         let mut request = ListRequest {
@@ -221,13 +237,17 @@ impl Chunks {
             prefix_raw,
             table: self.table.clone(),
             family: self.family.clone(),
+            report_damage: true,
             ..Default::default()
         };
         Box::pin(try_stream! {
             loop {
                 let page = call!(chunks, list, request)?;
                 for object in page.objects {
-                    yield object;
+                    yield Ok(object);
+                }
+                for damage in page.damaged {
+                    yield Err(damage);
                 }
                 request.page_token = page.next_page_token;
                 if request.page_token.is_empty() {
@@ -266,10 +286,21 @@ impl Chunks {
 impl Object {
     /// The key, from whichever field holds it.
     pub fn key(&self) -> &[u8] {
-        match self.key.is_empty() {
-            true => &self.key_raw,
-            false => self.key.as_bytes(),
-        }
+        either(&self.key, &self.key_raw)
+    }
+}
+
+impl Damage {
+    /// The key, from whichever field holds it.
+    pub fn key(&self) -> &[u8] {
+        either(&self.key, &self.key_raw)
+    }
+}
+
+fn either<'a>(text: &'a str, raw: &'a [u8]) -> &'a [u8] {
+    match text.is_empty() {
+        true => raw,
+        false => text.as_bytes(),
     }
 }
 

@@ -12,11 +12,16 @@ use futures::{StreamExt, future::poll_fn, stream::BoxStream};
 use tokio::io::{AsyncRead, ReadBuf};
 use tonic::Streaming;
 
-use super::{Chunks, Object, Position, Retry, altered_in_transit, cut_short, request};
+use super::{
+    Chunks, Object, Position, Retry, altered_in_transit, call, crc32c, cut_short, request,
+};
 use crate::{
     base::{Fault, Reason},
-    proto::chunkstore::v1::{ReadRequest, ReadResponse, read_response::Step},
+    proto::chunkstore::v1::{GetRequest, ReadRequest, ReadResponse, read_response::Step},
 };
+
+/// The most that one Get returns.
+const LARGEST_GET: u64 = 4_000_000;
 
 /// The end comes only after every byte has arrived and matched the server's checksum. As
 /// `AsyncRead`, its errors hold a [`Fault`].
@@ -46,7 +51,7 @@ impl Reader {
             }
         );
         let mut retry = Retry::new(chunks.patience);
-        let (object, mut replies) = call(&chunks, &request, &mut retry).await?;
+        let (object, mut replies) = start(&chunks, &request, &mut retry).await?;
         request.if_generation.clone_from(&object.generation);
         let is_whole = offset == 0 && length.is_none_or(|length| length >= object.size);
         let whole = is_whole.then(|| Position::end_of(&object));
@@ -68,10 +73,12 @@ impl Reader {
                     Ok(_) => Err(altered_in_transit())?,
                     Err(fault) => {
                         retry.after(fault).await?;
-                        (_, replies) = call(&chunks, &request, &mut retry).await.map_err(gone)?;
-                        if whole.is_none() {
+                        if whole.is_none() && received.offset > 0 {
+                            confirm(&chunks, &request, received).await.map_err(gone)?;
                             received = Position::default();
+                            retry.reset();
                         }
+                        (_, replies) = start(&chunks, &request, &mut retry).await.map_err(gone)?;
                     }
                 }
             }
@@ -121,7 +128,7 @@ impl AsyncRead for Reader {
     }
 }
 
-async fn call(
+async fn start(
     chunks: &Chunks,
     request: &ReadRequest,
     retry: &mut Retry,
@@ -139,6 +146,33 @@ async fn call(
             Err(fault) => retry.after(fault).await?,
             opened => return opened,
         }
+    }
+}
+
+/// A broken call sends no checksum. So the bytes that it brought, which end where `rest` starts, are
+/// fetched again in pieces that have one.
+async fn confirm(chunks: &Chunks, rest: &ReadRequest, received: Position) -> Result<(), Fault> {
+    let mut again = Position::default();
+    while again.offset < received.offset {
+        let left = received.offset - again.offset;
+        let request = GetRequest {
+            key: rest.key.clone(),
+            key_raw: rest.key_raw.clone(),
+            table: rest.table.clone(),
+            family: rest.family.clone(),
+            offset: rest.offset - left,
+            length: Some(left.min(LARGEST_GET)),
+            if_generation: rest.if_generation.clone(),
+        };
+        let reply = call!(chunks, get, request)?;
+        if reply.data.is_empty() || crc32c(&reply.data) != reply.crc32c {
+            return Err(altered_in_transit());
+        }
+        again.advance(&reply.data);
+    }
+    match again == received {
+        true => Ok(()),
+        false => Err(altered_in_transit()),
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     Object,
     upload::{LARGE_MESSAGE, Order, Upload},
 };
-use crate::base::Fault;
+use crate::base::{Fault, joined};
 
 /// Nothing is visible until [`Writer::finish`], or `AsyncWrite`'s `shutdown`, succeeds.
 ///
@@ -117,11 +117,7 @@ impl Writer {
         if let Some(outcome) = &self.outcome {
             return Poll::Ready(outcome.clone());
         }
-        let outcome = match ready!(self.upload.poll_unpin(context)) {
-            Ok(outcome) => outcome,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            Err(_) => Err(Fault::shutting_down()),
-        };
+        let outcome = joined(ready!(self.upload.poll_unpin(context))).flatten();
         Poll::Ready(self.outcome.insert(outcome).clone())
     }
 }

@@ -178,6 +178,35 @@ pub async fn commit_whose_reply_is_lost_survives_collection(kind: Kind) {
     }
 }
 
+/// Begun again, it would commit a part that is already listed as retired.
+pub async fn upload_that_was_ended_before_it_knew_it_had_begun_does_not_begin_again(kind: Kind) {
+    let rig = Rig::new(kind);
+    store(&rig.chunks, "k", &"old".into()).await.unwrap();
+    *rig.backend.next_swap.lock() = Some(Mishap::RepeatedLate);
+    let call = Call::open(&rig.connection, "k", "up", chunked(MIB), None).await;
+    let begun = async || rig.chunks.query_write("k", "up").await.unwrap().is_some();
+    until("the upload to begin", begun).await;
+    rig.chunks.abort_write("k", "up").await.unwrap();
+    rig.backend.release.notify_one();
+
+    call.data(data(1, 1000)).await;
+    let outcome = call.finish().await;
+    rig.collect_to(0).await;
+    assert_holds(&rig.chunks, "k", b"old").await;
+    assert_eq!(reason(outcome), Reason::Superseded);
+}
+
+pub async fn hundred_replacements_leave_one_copy(kind: Kind) {
+    let rig = Rig::new(kind);
+    for round in 0..100 {
+        let call = Call::open(&rig.connection, "k", "up", chunked(MIB), None).await;
+        call.data(data(round, 1000)).await;
+        call.finish().await.unwrap();
+    }
+    rig.collect_to(1).await;
+    assert_holds(&rig.chunks, "k", &data(99, 1000)).await;
+}
+
 pub async fn swap_that_never_arrived_is_an_error(kind: Kind) {
     let rig = Rig::new(kind);
     store(&rig.chunks, "k", &"old".into()).await.unwrap();

@@ -24,6 +24,8 @@ macro_rules! with_cases {
             cases::resume_at_another_position_is_refused,
             cases::superseded_attempt_cannot_reach_the_object,
             cases::commit_whose_reply_is_lost_survives_collection,
+            cases::upload_that_was_ended_before_it_knew_it_had_begun_does_not_begin_again,
+            cases::hundred_replacements_leave_one_copy,
             cases::swap_that_never_arrived_is_an_error,
             cases::racing_writers_give_one_whole_winner,
             cases::precondition_is_checked_at_commit,

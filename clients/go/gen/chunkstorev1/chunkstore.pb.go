@@ -1589,7 +1589,9 @@ type ListRequest struct {
 	// The most objects wanted. Zero, or more than 1,000, means 1,000.
 	PageSize uint32 `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The `next_page_token` of the page before.
-	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Name in `damaged` the keys whose descriptions cannot be read, instead of failing with DATA_DAMAGED.
+	ReportDamage  bool `protobuf:"varint,7,opt,name=report_damage,json=reportDamage,proto3" json:"report_damage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1666,6 +1668,13 @@ func (x *ListRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListRequest) GetReportDamage() bool {
+	if x != nil {
+		return x.ReportDamage
+	}
+	return false
+}
+
 // The result of List.
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1673,6 +1682,8 @@ type ListResponse struct {
 	Objects []*Object `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// With `report_damage`, the keys of this page whose descriptions cannot be read.
+	Damaged       []*Damage `protobuf:"bytes,3,rep,name=damaged,proto3" json:"damaged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1719,6 +1730,13 @@ func (x *ListResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListResponse) GetDamaged() []*Damage {
+	if x != nil {
+		return x.Damaged
+	}
+	return nil
 }
 
 // The argument of Delete.
@@ -2167,7 +2185,7 @@ const file_haulyard_chunkstore_v1_chunkstore_proto_rawDesc = "" +
 	"\x05table\x18\x03 \x01(\tR\x05table\x12\x16\n" +
 	"\x06family\x18\x04 \x01(\tR\x06family\"F\n" +
 	"\fStatResponse\x126\n" +
-	"\x06object\x18\x01 \x01(\v2\x1e.haulyard.chunkstore.v1.ObjectR\x06object\"\xae\x01\n" +
+	"\x06object\x18\x01 \x01(\v2\x1e.haulyard.chunkstore.v1.ObjectR\x06object\"\xd3\x01\n" +
 	"\vListRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x1d\n" +
 	"\n" +
@@ -2176,10 +2194,12 @@ const file_haulyard_chunkstore_v1_chunkstore_proto_rawDesc = "" +
 	"\x06family\x18\x04 \x01(\tR\x06family\x12\x1b\n" +
 	"\tpage_size\x18\x05 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x06 \x01(\tR\tpageToken\"p\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\x12#\n" +
+	"\rreport_damage\x18\a \x01(\bR\freportDamage\"\xaa\x01\n" +
 	"\fListResponse\x128\n" +
 	"\aobjects\x18\x01 \x03(\v2\x1e.haulyard.chunkstore.v1.ObjectR\aobjects\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8d\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x128\n" +
+	"\adamaged\x18\x03 \x03(\v2\x1e.haulyard.chunkstore.v1.DamageR\adamaged\"\x8d\x01\n" +
 	"\rDeleteRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
 	"\akey_raw\x18\x02 \x01(\fR\x06keyRaw\x12\x14\n" +
@@ -2278,32 +2298,33 @@ var file_haulyard_chunkstore_v1_chunkstore_proto_depIdxs = []int32{
 	2,  // 15: haulyard.chunkstore.v1.ReadResponse.end:type_name -> haulyard.chunkstore.v1.Position
 	0,  // 16: haulyard.chunkstore.v1.StatResponse.object:type_name -> haulyard.chunkstore.v1.Object
 	0,  // 17: haulyard.chunkstore.v1.ListResponse.objects:type_name -> haulyard.chunkstore.v1.Object
-	26, // 18: haulyard.chunkstore.v1.VerifyResponse.damage:type_name -> haulyard.chunkstore.v1.Damage
-	3,  // 19: haulyard.chunkstore.v1.ChunkStoreService.Put:input_type -> haulyard.chunkstore.v1.PutRequest
-	5,  // 20: haulyard.chunkstore.v1.ChunkStoreService.Get:input_type -> haulyard.chunkstore.v1.GetRequest
-	7,  // 21: haulyard.chunkstore.v1.ChunkStoreService.Write:input_type -> haulyard.chunkstore.v1.WriteRequest
-	12, // 22: haulyard.chunkstore.v1.ChunkStoreService.QueryWrite:input_type -> haulyard.chunkstore.v1.QueryWriteRequest
-	14, // 23: haulyard.chunkstore.v1.ChunkStoreService.AbortWrite:input_type -> haulyard.chunkstore.v1.AbortWriteRequest
-	16, // 24: haulyard.chunkstore.v1.ChunkStoreService.Read:input_type -> haulyard.chunkstore.v1.ReadRequest
-	18, // 25: haulyard.chunkstore.v1.ChunkStoreService.Stat:input_type -> haulyard.chunkstore.v1.StatRequest
-	20, // 26: haulyard.chunkstore.v1.ChunkStoreService.List:input_type -> haulyard.chunkstore.v1.ListRequest
-	22, // 27: haulyard.chunkstore.v1.ChunkStoreService.Delete:input_type -> haulyard.chunkstore.v1.DeleteRequest
-	24, // 28: haulyard.chunkstore.v1.ChunkStoreService.Verify:input_type -> haulyard.chunkstore.v1.VerifyRequest
-	4,  // 29: haulyard.chunkstore.v1.ChunkStoreService.Put:output_type -> haulyard.chunkstore.v1.PutResponse
-	6,  // 30: haulyard.chunkstore.v1.ChunkStoreService.Get:output_type -> haulyard.chunkstore.v1.GetResponse
-	11, // 31: haulyard.chunkstore.v1.ChunkStoreService.Write:output_type -> haulyard.chunkstore.v1.WriteResponse
-	13, // 32: haulyard.chunkstore.v1.ChunkStoreService.QueryWrite:output_type -> haulyard.chunkstore.v1.QueryWriteResponse
-	15, // 33: haulyard.chunkstore.v1.ChunkStoreService.AbortWrite:output_type -> haulyard.chunkstore.v1.AbortWriteResponse
-	17, // 34: haulyard.chunkstore.v1.ChunkStoreService.Read:output_type -> haulyard.chunkstore.v1.ReadResponse
-	19, // 35: haulyard.chunkstore.v1.ChunkStoreService.Stat:output_type -> haulyard.chunkstore.v1.StatResponse
-	21, // 36: haulyard.chunkstore.v1.ChunkStoreService.List:output_type -> haulyard.chunkstore.v1.ListResponse
-	23, // 37: haulyard.chunkstore.v1.ChunkStoreService.Delete:output_type -> haulyard.chunkstore.v1.DeleteResponse
-	25, // 38: haulyard.chunkstore.v1.ChunkStoreService.Verify:output_type -> haulyard.chunkstore.v1.VerifyResponse
-	29, // [29:39] is the sub-list for method output_type
-	19, // [19:29] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	26, // 18: haulyard.chunkstore.v1.ListResponse.damaged:type_name -> haulyard.chunkstore.v1.Damage
+	26, // 19: haulyard.chunkstore.v1.VerifyResponse.damage:type_name -> haulyard.chunkstore.v1.Damage
+	3,  // 20: haulyard.chunkstore.v1.ChunkStoreService.Put:input_type -> haulyard.chunkstore.v1.PutRequest
+	5,  // 21: haulyard.chunkstore.v1.ChunkStoreService.Get:input_type -> haulyard.chunkstore.v1.GetRequest
+	7,  // 22: haulyard.chunkstore.v1.ChunkStoreService.Write:input_type -> haulyard.chunkstore.v1.WriteRequest
+	12, // 23: haulyard.chunkstore.v1.ChunkStoreService.QueryWrite:input_type -> haulyard.chunkstore.v1.QueryWriteRequest
+	14, // 24: haulyard.chunkstore.v1.ChunkStoreService.AbortWrite:input_type -> haulyard.chunkstore.v1.AbortWriteRequest
+	16, // 25: haulyard.chunkstore.v1.ChunkStoreService.Read:input_type -> haulyard.chunkstore.v1.ReadRequest
+	18, // 26: haulyard.chunkstore.v1.ChunkStoreService.Stat:input_type -> haulyard.chunkstore.v1.StatRequest
+	20, // 27: haulyard.chunkstore.v1.ChunkStoreService.List:input_type -> haulyard.chunkstore.v1.ListRequest
+	22, // 28: haulyard.chunkstore.v1.ChunkStoreService.Delete:input_type -> haulyard.chunkstore.v1.DeleteRequest
+	24, // 29: haulyard.chunkstore.v1.ChunkStoreService.Verify:input_type -> haulyard.chunkstore.v1.VerifyRequest
+	4,  // 30: haulyard.chunkstore.v1.ChunkStoreService.Put:output_type -> haulyard.chunkstore.v1.PutResponse
+	6,  // 31: haulyard.chunkstore.v1.ChunkStoreService.Get:output_type -> haulyard.chunkstore.v1.GetResponse
+	11, // 32: haulyard.chunkstore.v1.ChunkStoreService.Write:output_type -> haulyard.chunkstore.v1.WriteResponse
+	13, // 33: haulyard.chunkstore.v1.ChunkStoreService.QueryWrite:output_type -> haulyard.chunkstore.v1.QueryWriteResponse
+	15, // 34: haulyard.chunkstore.v1.ChunkStoreService.AbortWrite:output_type -> haulyard.chunkstore.v1.AbortWriteResponse
+	17, // 35: haulyard.chunkstore.v1.ChunkStoreService.Read:output_type -> haulyard.chunkstore.v1.ReadResponse
+	19, // 36: haulyard.chunkstore.v1.ChunkStoreService.Stat:output_type -> haulyard.chunkstore.v1.StatResponse
+	21, // 37: haulyard.chunkstore.v1.ChunkStoreService.List:output_type -> haulyard.chunkstore.v1.ListResponse
+	23, // 38: haulyard.chunkstore.v1.ChunkStoreService.Delete:output_type -> haulyard.chunkstore.v1.DeleteResponse
+	25, // 39: haulyard.chunkstore.v1.ChunkStoreService.Verify:output_type -> haulyard.chunkstore.v1.VerifyResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_haulyard_chunkstore_v1_chunkstore_proto_init() }

@@ -719,6 +719,7 @@ class ListRequest(google.protobuf.message.Message):
     FAMILY_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    REPORT_DAMAGE_FIELD_NUMBER: builtins.int
     prefix: builtins.str
     """What the keys start with, as text. Empty lists the whole family."""
     prefix_raw: builtins.bytes
@@ -731,6 +732,8 @@ class ListRequest(google.protobuf.message.Message):
     """The most objects wanted. Zero, or more than 1,000, means 1,000."""
     page_token: builtins.str
     """The `next_page_token` of the page before."""
+    report_damage: builtins.bool
+    """Name in `damaged` the keys whose descriptions cannot be read, instead of failing with DATA_DAMAGED."""
     def __init__(
         self,
         *,
@@ -740,8 +743,9 @@ class ListRequest(google.protobuf.message.Message):
         family: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        report_damage: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["family", b"family", "page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix", "prefix_raw", b"prefix_raw", "table", b"table"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["family", b"family", "page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix", "prefix_raw", b"prefix_raw", "report_damage", b"report_damage", "table", b"table"]) -> None: ...
 
 global___ListRequest = ListRequest
 
@@ -753,19 +757,25 @@ class ListResponse(google.protobuf.message.Message):
 
     OBJECTS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    DAMAGED_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
     @property
     def objects(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Object]:
         """The page, which may be short, or empty, without being the last."""
 
+    @property
+    def damaged(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Damage]:
+        """With `report_damage`, the keys of this page whose descriptions cannot be read."""
+
     def __init__(
         self,
         *,
         objects: collections.abc.Iterable[global___Object] | None = ...,
         next_page_token: builtins.str = ...,
+        damaged: collections.abc.Iterable[global___Damage] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "objects", b"objects"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["damaged", b"damaged", "next_page_token", b"next_page_token", "objects", b"objects"]) -> None: ...
 
 global___ListResponse = ListResponse
 
