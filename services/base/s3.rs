@@ -91,12 +91,14 @@ impl Bucket {
         };
         let body = request.and_then(RetryError::body).unwrap_or_default();
         let (reason, remedy) = match status.as_u16() {
+            code if code == 507 || body.contains("QuotaExceeded</Code>") => {
+                (Reason::DiskFull, "; make room in it")
+            }
             401 | 403 => (
                 Reason::RemoteLoginRefused,
                 "; check the keys and their rights",
             ),
             404 => (Reason::RemoteNotFound, ""),
-            507 => (Reason::DiskFull, ""),
             408 | 409 | 429 | 500 | 502..=504 => (Reason::RemoteUnreachable, "; try again"),
             _ => (Reason::RemoteError, ""),
         };

@@ -8,9 +8,10 @@ use std::{ops::Range, sync::Arc};
 
 use async_stream::try_stream;
 use bytes::{Bytes, BytesMut};
-use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::gather;
 use crate::{
     base::{Fault, Reason},
     chunkstore::{
@@ -181,12 +182,7 @@ impl<L: Layout> Backend for Legacy<L> {
                 let row = self.load(&key, false).await?;
                 Ok::<_, Fault>(row.map(|row| (key, row.manifest)))
             };
-            let found: Vec<_> = stream::iter(keys)
-                .map(load)
-                .buffered(READS_AT_ONCE)
-                .try_collect()
-                .await?;
-            let manifests = found.into_iter().flatten().collect();
+            let manifests = gather(keys.into_iter().map(load).collect(), READS_AT_ONCE).await?;
             Ok(Page { manifests, next })
         })
     }

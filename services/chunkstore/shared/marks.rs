@@ -4,15 +4,16 @@
 //! So an index may list too much, but never too little. Readers drop what a crash left behind.
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::future::try_join_all;
 
-use super::record::{self, Mark, Marks};
+use super::{
+    LOADS_AT_ONCE, gather,
+    record::{self, Mark, Marks},
+};
 use crate::{
     base::Fault,
     chunkstore::backend::{Answer, ObjectKey},
 };
-
-pub const LOADS_AT_ONCE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Index {
@@ -85,9 +86,7 @@ pub async fn manifests<D: Indexed>(
         let manifest = record.map(|record| record::manifest(&key, &record));
         Ok::<_, Fault>(manifest.transpose()?.map(|manifest| (key, manifest)))
     };
-    let visits = stream::iter(entries).map(visit).buffered(LOADS_AT_ONCE);
-    let found: Vec<_> = visits.try_collect().await?;
-    let mut found = Vec::from_iter(found.into_iter().flatten());
+    let mut found = gather(entries.into_iter().map(visit).collect(), LOADS_AT_ONCE).await?;
     found.dedup_by(|(one, _), (other, _)| one == other);
     Ok(found)
 }

@@ -11,8 +11,12 @@ mod record;
 mod runs;
 mod s3;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use futures::{StreamExt, TryStreamExt, stream};
 pub use location::SCHEMES;
 
 use self::{
@@ -23,10 +27,13 @@ use self::{
     s3::S3,
 };
 use super::backend::{Answer, Backend};
-use crate::base::{Fault, Reason, Secret, dial::Dialer, s3::Bucket};
+use crate::base::{Fault, Reason, Secret, backoff::Backoff, dial::Dialer, s3::Bucket};
 
 /// A database that takes longer than this over a trivial read counts as down.
 const PROBE: Duration = Duration::from_secs(5);
+const LOADS_AT_ONCE: usize = 32;
+const MOST_TRIES: usize = 6;
+const LAST_TRY: Duration = Duration::from_secs(15);
 
 /// Connects to the store at `url`, and makes its tables if they are missing. `password` serves if
 /// the URL has none. Of `dialer` only the TLS settings apply, since the operator chose the host.
@@ -58,6 +65,32 @@ fn probe<'a, T>(
         let answer = tokio::time::timeout(PROBE, read).await;
         answer.map_err(|_| silent(database, PROBE))?.map(drop)
     })
+}
+
+/// Sends a request that is safe to repeat a few more times, while it fails for a passing reason.
+async fn insist<T, R: Future<Output = Result<T, Fault>>>(
+    request: impl Fn() -> R,
+) -> Result<T, Fault> {
+    let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
+    let (start, mut tries) = (Instant::now(), 1);
+    loop {
+        match request().await {
+            Err(fault)
+                if fault.is_transient() && tries < MOST_TRIES && start.elapsed() < LAST_TRY => {}
+            outcome => return outcome,
+        }
+        tries += 1;
+        backoff.wait().await;
+    }
+}
+
+/// Runs `loads` several at a time, and gives what they found, in their order.
+async fn gather<T>(
+    loads: Vec<impl Future<Output = Result<Option<T>, Fault>>>,
+    at_once: usize,
+) -> Result<Vec<T>, Fault> {
+    let found: Vec<_> = stream::iter(loads).buffered(at_once).try_collect().await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 fn silent(database: &str, waited: Duration) -> Fault {

@@ -15,6 +15,7 @@ pub const FORMAT: Format = Format {
     version: 1,
 };
 const HEAD: usize = Format::HEADER_LEN + 20;
+pub const TOMBSTONE_LEN: usize = HEAD;
 /// Far longer than any swap takes, and than any two clocks differ.
 const OLD: Duration = Duration::from_secs(24 * 3600);
 
@@ -29,8 +30,13 @@ impl Mark {
     }
 
     pub fn is_old(self) -> bool {
-        since_epoch() > Duration::from_secs(self.0 >> 30) + OLD
+        is_old(Duration::from_secs(self.0 >> 30))
     }
+}
+
+/// Whether every request that was under way at `time` since the Unix epoch must have ended.
+pub fn is_old(time: Duration) -> bool {
+    since_epoch().saturating_sub(time) > OLD
 }
 
 fn since_epoch() -> Duration {
@@ -74,6 +80,20 @@ impl Marks {
             .concat()
             .into()
     }
+}
+
+/// What a removed row leaves where it cannot simply go: a record without a manifest. No two are alike,
+/// so a put that arrives late, and expects the row to be absent, cannot undo the delete.
+pub fn tombstone() -> Bytes {
+    let marks = Marks {
+        listed: Some(Mark::fresh()),
+        unsettled: None,
+    };
+    marks.record(b"")
+}
+
+pub fn is_tombstone(stored: &[u8]) -> bool {
+    stored.len() == HEAD && stored.starts_with(&FORMAT.header()) && claimed_len(stored) == HEAD
 }
 
 /// The length of the record that `stored` starts with, as it claims.
@@ -120,6 +140,14 @@ mod tests {
         assert_ne!(settled.after(Some(&row(true))), first);
         assert_eq!(first.after(None), Marks::default());
         assert!(!first.listed.unwrap().is_old() && Mark(1).is_old());
+    }
+
+    #[test]
+    fn tombstones_differ_and_no_piece_of_a_record_passes_for_one() {
+        assert!(is_tombstone(&tombstone()));
+        assert_ne!(tombstone(), tombstone());
+        let record = Marks::default().record(b"manifest");
+        assert!((0..=record.len()).all(|len| !is_tombstone(&record[..len])));
     }
 
     #[test]

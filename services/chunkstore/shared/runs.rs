@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    base::Fault,
+    base::{Fault, joined},
     chunkstore::{
         backend::{Answer, Part, PartWriter},
         error,
@@ -119,7 +119,7 @@ impl Runs {
         let depth = lane.as_ref().map_or(1, |_| READ_AHEAD);
         // As tasks, they finish within their time-outs however slow the caller is.
         let start = |read: Result<R, Fault>| async {
-            finished(AbortOnDropHandle::new(tokio::spawn(read?))).await
+            joined(AbortOnDropHandle::new(tokio::spawn(read?)).await)?
         };
         let mut results = Box::pin(reads.map(start).buffered(depth));
         Box::pin(try_stream! {
@@ -158,14 +158,6 @@ impl Runs {
                 first = end;
             }
         })
-    }
-}
-
-async fn finished<T>(task: AbortOnDropHandle<Result<T, Fault>>) -> Result<T, Fault> {
-    match task.await {
-        Ok(outcome) => outcome,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_) => Err(Fault::shutting_down()),
     }
 }
 
@@ -225,7 +217,7 @@ impl Writer {
         while self.sent.len() > at_most
             && let Some(oldest) = self.sent.pop_front()
         {
-            finished(oldest).await?;
+            joined(oldest.await)??;
         }
         Ok(())
     }

@@ -113,6 +113,11 @@ impl Cluster {
                 match self.session.query_unpaged(query, ()).await.map_err(fault) {
                     Ok(result) => mode = rows::<(String,)>(result)?.pop(),
                     Err(fault) if fault.is_transient() => return Err(fault),
+                    Err(fault) if fault.reason == Reason::RemoteLoginRefused => {
+                        return refuse(format!(
+                            "this user may not see whether Cassandra syncs its writes; grant it SELECT on {table}"
+                        ));
+                    }
                     Err(_) => continue,
                 }
                 break;
@@ -209,6 +214,7 @@ pub fn fault(error: ExecutionError) -> Fault {
         RequestAttemptError::DbError(kind, said) => {
             let reason = match kind {
                 DbError::AuthenticationError | DbError::Unauthorized => Reason::RemoteLoginRefused,
+                DbError::Invalid if said.contains("disk usage exceeds") => Reason::DiskFull,
                 DbError::Invalid
                 | DbError::SyntaxError
                 | DbError::ConfigError

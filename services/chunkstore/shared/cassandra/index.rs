@@ -62,8 +62,9 @@ impl Indexed for Cassandra {
             false => &self.statements.load_record,
         };
         Box::pin(async move {
-            let found = rows::<(Bytes,)>(self.cluster.run(statement, (key.joined(),)).await?)?;
-            Ok(found.into_iter().next().map(|(record,)| record))
+            let found = self.cluster.run(statement, (key.joined(),)).await?;
+            let row = rows::<(Option<Bytes>,)>(found)?.pop();
+            Ok(row.map(|(record,)| record.unwrap_or_default()))
         })
     }
 }

@@ -11,7 +11,7 @@ mod index;
 mod parts;
 mod schema;
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -25,18 +25,18 @@ use self::{
     schema::Statements,
 };
 use super::{
+    insist,
     location::Location,
     marks,
     record::{self, Marks},
     runs::{Runs, Size},
 };
 use crate::{
-    base::{Fault, backoff::Backoff, dial::Dialer},
+    base::{Fault, dial::Dialer},
     chunkstore::backend::{Answer, Backend, Loaded, ObjectKey, Page, Part, PartWriter, Row, Scope},
 };
 
 const QUEUES: usize = 1024;
-const SWAP_TRIES: usize = 4;
 
 #[derive(Clone)]
 pub struct Cassandra {
@@ -77,16 +77,18 @@ impl Cassandra {
             statements,
             ..
         } = self;
+        // A row that has lost its record loads with an empty one.
+        let old = expected.filter(|record| !record.is_empty());
         let result = match (expected, row) {
             (None, Some((record, inline))) => {
                 cluster.run(&statements.create, (record, inline, key)).await
             }
-            (Some(old), Some((record, inline))) => {
+            (Some(_), Some((record, inline))) => {
                 cluster
                     .run(&statements.replace, (record, inline, key, old))
                     .await
             }
-            (old, None) => cluster.run(&statements.remove, (key, old)).await,
+            (_, None) => cluster.run(&statements.remove, (key, old)).await,
         };
         // The first column is `[applied]`. Those after it differ from one database to another.
         let outcome = rows::<scylla::value::Row>(result?)?;
@@ -109,18 +111,15 @@ impl Backend for Cassandra {
 
     fn load<'a>(&'a self, key: &'a ObjectKey, with_inline: bool) -> Answer<'a, Option<Loaded>> {
         Box::pin(async move {
-            let row = match with_inline {
-                true => rows(
-                    self.cluster
-                        .run(&self.statements.load, (key.joined(),))
-                        .await?,
-                )?
-                .pop(),
-                false => marks::Indexed::record(self, key, false)
-                    .await?
-                    .map(|record| (record, None)),
-            };
-            row.map(|(record, inline): (Bytes, Option<Bytes>)| record::loaded(key, record, inline))
+            if !with_inline {
+                let record = marks::Indexed::record(self, key, false).await?;
+                return record
+                    .map(|record| record::loaded(key, record, None))
+                    .transpose();
+            }
+            let found = self.cluster.run(&self.statements.load, (key.joined(),));
+            let row = rows::<(Option<Bytes>, Option<Bytes>)>(found.await?)?.pop();
+            row.map(|(record, inline)| record::loaded(key, record.unwrap_or_default(), inline))
                 .transpose()
         })
     }
@@ -138,19 +137,8 @@ impl Backend for Cassandra {
             let _turn = self.queues[xxh3_64(key.joined()) as usize % QUEUES]
                 .lock()
                 .await;
-            let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
-            let mut tries = 1;
-            loop {
-                match self
-                    .transact(key.joined(), expected.as_ref(), row.as_ref())
-                    .await
-                {
-                    // A race with another server can end with no known outcome.
-                    Err(fault) if fault.is_transient() && tries < SWAP_TRIES => tries += 1,
-                    outcome => return outcome,
-                }
-                backoff.wait().await;
-            }
+            // A race with another server can end with no known outcome.
+            insist(|| self.transact(key.joined(), expected.as_ref(), row.as_ref())).await
         }))
     }
 

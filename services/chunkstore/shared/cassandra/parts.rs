@@ -82,9 +82,9 @@ impl Cassandra {
             );
             let store = store.clone();
             Box::pin(async move {
-                let cells =
-                    rows::<(Bytes,)>(store.cluster.run(&store.statements.cells, values).await?)?;
-                Ok(cells.into_iter().map(|(cell,)| cell).collect())
+                let found = store.cluster.run(&store.statements.cells, values).await?;
+                let cells = rows::<(Option<Bytes>,)>(found)?;
+                Ok(cells.into_iter().filter_map(|(cell,)| cell).collect())
             })
         })
     }

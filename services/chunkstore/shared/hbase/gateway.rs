@@ -20,6 +20,7 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::thrift::{self, Value};
 use crate::{
@@ -45,6 +46,8 @@ pub struct Gateway {
 struct Connection {
     stream: BufReader<TcpStream>,
     closes: Instant,
+    /// Closes it on time, if it is idle then.
+    _timer: AbortOnDropHandle<()>,
 }
 
 impl Gateway {
@@ -75,12 +78,16 @@ impl Gateway {
         let Some(error) = result.field(1) else {
             return Ok(result);
         };
+        let said = error.bytes(1).unwrap_or_default();
+        let said = String::from_utf8_lossy(&said);
+        if said.contains("hbase.quotas.SpaceLimitingException") {
+            let message = "HBase refuses writes, since a space quota is used up; raise it";
+            return Err(Fault::new(Reason::DiskFull, message));
+        }
         let reason = match error.field(2) {
             Some(Value::Bool(false)) => Reason::RemoteError,
             _ => Reason::RemoteUnreachable,
         };
-        let said = error.bytes(1).unwrap_or_default();
-        let said = String::from_utf8_lossy(&said);
         // The rest is a stack trace.
         let said = said.lines().next().unwrap_or_default();
         Err(Fault::new(
@@ -141,11 +148,14 @@ impl Gateway {
 
     fn adopt(&self, stream: TcpStream) -> Connection {
         let (idle, closes) = (self.idle.clone(), Instant::now() + CONNECTION_LIFE);
-        tokio::spawn(async move {
+        let timer = tokio::spawn(async move {
             sleep_until(closes).await;
             idle.lock().retain(|connection| connection.closes > closes);
         });
-        let stream = BufReader::new(stream);
-        Connection { stream, closes }
+        Connection {
+            stream: BufReader::new(stream),
+            closes,
+            _timer: AbortOnDropHandle::new(timer),
+        }
     }
 }

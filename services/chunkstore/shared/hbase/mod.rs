@@ -4,27 +4,28 @@
 //!   `u` has a column while the row is unsettled, so the collector scans nothing else.
 //! - `haulyard_chunks` has rows of up to 32 MiB for each part, with a column for each cell.
 //!
-//! A delete hides puts made in the same millisecond, so no column is ever put after it was deleted:
-//! a removed record is an empty value, and each column of `u` is named by a new mark.
+//! A delete hides puts made in the same millisecond, and the gateway may repeat a swap minutes after we
+//! gave up on it. So a removed record is a [`record::tombstone`] for at least a day, and each column of
+//! `u` is named by a new mark.
 
 mod gateway;
 mod james;
 mod table;
 mod thrift;
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::stream::BoxStream;
 pub use james::James;
 
 use self::{
     gateway::Gateway,
-    table::{Table, cell, column, deletion, numbered},
+    table::{Cell, Table, cell, column, deletion, deletion_up_to, numbered},
 };
 use super::{
+    LOADS_AT_ONCE, gather,
     location::Location,
-    marks::LOADS_AT_ONCE,
     record::{self, Marks},
     runs::{Runs, Size, part_name, row_cells},
 };
@@ -65,6 +66,26 @@ impl HBase {
             runs,
         })
     }
+
+    async fn record(&self, row: &[u8]) -> Result<Option<Bytes>, Fault> {
+        let mut cells = self
+            .objects
+            .get(row, vec![column(MAIN, Some(RECORD))])
+            .await?;
+        Ok(cells.pop().map(|cell| cell.value))
+    }
+
+    /// Each deletion reaches only as far as its tombstone's own time, so it cannot hide a newer row.
+    async fn drop_old_tombstones(&self, rows: &[(Bytes, Cell)]) {
+        let old = rows.iter().filter(|(_, cell)| {
+            record::is_tombstone(&cell.value) && record::is_old(Duration::from_millis(cell.written))
+        });
+        let deletions = Vec::from_iter(old.map(|(row, cell)| deletion_up_to(row, cell.written)));
+        if !deletions.is_empty() {
+            // Whoever may only read must still be able to list.
+            let _ = self.objects.delete(deletions).await;
+        }
+    }
 }
 
 fn row_key(part: &[u8], row: u64) -> Vec<u8> {
@@ -77,10 +98,7 @@ impl Backend for HBase {
     }
 
     fn probe(&self) -> Answer<'_, ()> {
-        super::probe(
-            "HBase",
-            self.objects.get(b"\0", vec![column(MAIN, Some(RECORD))]),
-        )
+        super::probe("HBase", self.record(b"\0"))
     }
 
     fn load<'a>(&'a self, key: &'a ObjectKey, with_inline: bool) -> Answer<'a, Option<Loaded>> {
@@ -90,9 +108,9 @@ impl Backend for HBase {
             let value = |name: &[u8]| {
                 let cell = cells.iter().find(|cell| cell.qualifier == name);
                 cell.map(|cell| cell.value.clone())
-                    .filter(|value| !value.is_empty())
             };
             value(RECORD)
+                .filter(|record| !record::is_tombstone(record))
                 .map(|record| record::loaded(key, record, value(INLINE)))
                 .transpose()
         })
@@ -106,9 +124,10 @@ impl Backend for HBase {
     ) -> Answer<'a, bool> {
         let old = Marks::of(expected.as_deref());
         let new = old.after(row.as_ref());
-        let (record, inline) = row
-            .map(|row| (new.record(&row.manifest), row.inline))
-            .unwrap_or_default();
+        let (record, inline) = match row {
+            Some(row) => (new.record(&row.manifest), row.inline),
+            None => (record::tombstone(), Bytes::new()),
+        };
         let mut cells = vec![cell(MAIN, RECORD, record), cell(MAIN, INLINE, inline)];
         let (mut ended, mut begun) = (old.unsettled, new.unsettled);
         if ended == begun {
@@ -116,11 +135,23 @@ impl Backend for HBase {
         }
         cells.extend(begun.map(|mark| cell(UNSETTLED, &mark.0.to_be_bytes(), Bytes::new())));
         let spare = ended.map(|mark| column(UNSETTLED, Some(&mark.0.to_be_bytes())));
-        let condition = (MAIN, RECORD, expected.unwrap_or_default());
-        Box::pin(
-            self.objects
-                .change_if(key.joined(), condition, cells, spare),
-        )
+        Box::pin(async move {
+            let change_from = |old: Bytes| {
+                let condition = (MAIN, RECORD, old);
+                self.objects
+                    .change_if(key.joined(), condition, cells.clone(), spare.clone())
+            };
+            if let Some(old) = expected {
+                return change_from(old).await;
+            }
+            if change_from(Bytes::new()).await? {
+                return Ok(true);
+            }
+            match self.record(key.joined()).await? {
+                Some(old) if record::is_tombstone(&old) => change_from(old).await,
+                _ => Ok(false),
+            }
+        })
     }
 
     fn scan(&self, scope: Scope, after: Option<ObjectKey>, limit: usize) -> Answer<'_, Page> {
@@ -137,21 +168,17 @@ impl Backend for HBase {
             let next = rows
                 .get(limit - 1)
                 .map(|(row, _)| ObjectKey::from_joined(row.clone()));
-            let manifest = |(row, record): (Bytes, Bytes)| async move {
+            self.drop_old_tombstones(&rows).await;
+            let manifest = |(row, cell): (Bytes, Cell)| async move {
                 let key = ObjectKey::from_joined(row);
                 let manifest = match has_records {
-                    true if record.is_empty() => None,
-                    true => Some(record::manifest(&key, &record)?),
+                    true if record::is_tombstone(&cell.value) => None,
+                    true => Some(record::manifest(&key, &cell.value)?),
                     false => self.load(&key, false).await?.map(|row| row.manifest),
                 };
                 Ok::<_, Fault>(manifest.map(|manifest| (key, manifest)))
             };
-            let found: Vec<_> = stream::iter(rows)
-                .map(manifest)
-                .buffered(LOADS_AT_ONCE)
-                .try_collect()
-                .await?;
-            let manifests = found.into_iter().flatten().collect();
+            let manifests = gather(rows.into_iter().map(manifest).collect(), LOADS_AT_ONCE).await?;
             Ok(Page { manifests, next })
         })
     }

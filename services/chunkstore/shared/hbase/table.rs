@@ -64,6 +64,11 @@ pub fn deletion(row: &[u8], columns: Option<Vec<Value>>) -> Value {
     )
 }
 
+/// All that was written to the row up to and in this millisecond.
+pub fn deletion_up_to(row: &[u8], written: u64) -> Value {
+    fields([(1, binary(row)), (3, Value::I64(written as i64))])
+}
+
 impl Table {
     pub fn new(gateway: &Arc<Gateway>, namespace: &str, name: &str) -> Self {
         Self {
@@ -185,14 +190,14 @@ impl Table {
     }
 
     /// Up to `limit` rows that start with `prefix`, follow `after` and have `column`, each with its
-    /// first value if `with_values`.
+    /// first cell, whose value is empty without `with_values`.
     pub async fn scan(
         &self,
         (prefix, after): (&[u8], Option<&[u8]>),
         column: Value,
         with_values: bool,
         limit: usize,
-    ) -> Result<Vec<(Bytes, Bytes)>, Fault> {
+    ) -> Result<Vec<(Bytes, Cell)>, Fault> {
         let start = after.map_or(prefix.to_vec(), |after| [after, &[0]].concat());
         let limit = Value::I32(limit as i32);
         let mut scan = vec![
@@ -208,8 +213,7 @@ impl Table {
         let reply = self
             .call("getScannerResults", vec![(2, fields(scan)), (3, limit)])
             .await?;
-        let row =
-            |result: &Value| Some((result.bytes(1)?, cells(result)?.into_iter().next()?.value));
+        let row = |result: &Value| Some((result.bytes(1)?, cells(result)?.into_iter().next()?));
         let rows = reply
             .items(0)
             .and_then(|rows| rows.iter().map(row).collect());

@@ -1,6 +1,7 @@
 //! Thrift's unframed binary protocol, on asynchronous streams.
 //!
-//! A reply has no length in front, so it is decoded as it arrives.
+//! A reply has no length in front, so it is decoded as it arrives, which the `thrift` crate could do
+//! only by blocking a thread.
 
 use std::io::{self, ErrorKind};
 
@@ -24,7 +25,8 @@ const CALL: u32 = 0x8001_0001;
 const REPLY: u32 = 0x8001_0002;
 const EXCEPTION: u32 = 0x8001_0003;
 
-const LONGEST: u32 = 256 << 20;
+/// The most memory that one reply may take.
+const BUDGET: usize = 256 << 20;
 const DEEPEST: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -147,9 +149,10 @@ pub async fn reply<R: AsyncRead + Unpin + Send>(
     if kind != REPLY && kind != EXCEPTION {
         return Err(malformed());
     }
-    read(input, BINARY, 0).await?;
+    let mut budget = BUDGET;
+    read(input, BINARY, 0, &mut budget).await?;
     input.read_u32().await?;
-    let body = read(input, STRUCT, 0).await?;
+    let body = read(input, STRUCT, 0, &mut budget).await?;
     Ok(match kind {
         REPLY => Ok(body),
         _ => Err(String::from_utf8_lossy(&body.bytes(1).unwrap_or_default()).into_owned()),
@@ -160,22 +163,21 @@ fn malformed() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "its reply is not Thrift")
 }
 
-async fn length<R: AsyncRead + Unpin>(input: &mut R) -> io::Result<usize> {
-    let len = input.read_u32().await?;
-    if len > LONGEST {
-        Err(malformed())
-    } else {
-        Ok(len as usize)
-    }
+fn spend(budget: &mut usize, bytes: usize) -> io::Result<()> {
+    let too_long = || io::Error::new(ErrorKind::InvalidData, "its reply is too long");
+    *budget = budget.checked_sub(bytes).ok_or_else(too_long)?;
+    Ok(())
 }
 
 /// Kinds that no field of ours has are read into the nearest kind that one does.
-fn read<R: AsyncRead + Unpin + Send>(
-    input: &mut R,
+fn read<'a, R: AsyncRead + Unpin + Send>(
+    input: &'a mut R,
     kind: u8,
     depth: usize,
-) -> BoxFuture<'_, io::Result<Value>> {
+    budget: &'a mut usize,
+) -> BoxFuture<'a, io::Result<Value>> {
     Box::pin(async move {
+        spend(budget, size_of::<(i16, Value)>())?;
         Ok(match kind {
             _ if depth > DEEPEST => return Err(malformed()),
             BOOL => Value::Bool(input.read_u8().await? != 0),
@@ -184,7 +186,8 @@ fn read<R: AsyncRead + Unpin + Send>(
             I32 => Value::I32(input.read_i32().await?),
             I64 | DOUBLE => Value::I64(input.read_i64().await?),
             BINARY => {
-                let len = length(input).await?;
+                let len = input.read_u32().await? as usize;
+                spend(budget, len)?;
                 let mut bytes = Vec::with_capacity(len).limit(len);
                 while bytes.has_remaining_mut() {
                     if input.read_buf(&mut bytes).await? == 0 {
@@ -197,7 +200,7 @@ fn read<R: AsyncRead + Unpin + Send>(
                 let mut fields = Vec::new();
                 while let kind @ 1.. = input.read_u8().await? {
                     let id = input.read_i16().await?;
-                    fields.push((id, read(input, kind, depth + 1).await?));
+                    fields.push((id, read(input, kind, depth + 1, budget).await?));
                 }
                 Value::Struct(fields)
             }
@@ -205,8 +208,8 @@ fn read<R: AsyncRead + Unpin + Send>(
                 let mut kinds = vec![0; if kind == MAP { 2 } else { 1 }];
                 input.read_exact(&mut kinds).await?;
                 let mut items = Vec::new();
-                for index in 0..length(input).await? * kinds.len() {
-                    items.push(read(input, kinds[index % kinds.len()], depth + 1).await?);
+                for index in 0..input.read_u32().await? as usize * kinds.len() {
+                    items.push(read(input, kinds[index % kinds.len()], depth + 1, budget).await?);
                 }
                 Value::List(items)
             }
@@ -237,13 +240,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn other_protocols_and_endless_nesting_are_refused() {
+    async fn other_protocols_endless_nesting_and_huge_lengths_are_refused() {
         let nested = [
             &b"\x80\x01\0\x02\0\0\0\0\0\0\0\0"[..],
             &b"\x0c\0\x01".repeat(9999),
         ]
         .concat();
-        for bytes in [&b"HTTP/1.1 400 Bad Request"[..], &nested] {
+        let huge = b"\x80\x01\0\x02\x10\0\0\0";
+        for bytes in [&b"HTTP/1.1 400 Bad Request"[..], &nested, huge] {
             let error = reply(&mut &bytes[..]).await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::InvalidData);
         }

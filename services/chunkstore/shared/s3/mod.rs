@@ -1,32 +1,35 @@
 //! S3 and compatibles. Under the URL's prefix:
 //!
 //! - `objects/NAME` holds a key's record and inline data, and changes only by conditional puts. A
-//!   delete cannot be conditional, so a removed row is left as a bare header.
+//!   delete cannot be conditional, so a removed row is left as a [`record::tombstone`].
 //! - `unsettled/NAME-MARK` is empty, and tells the collector where to look.
 //! - `parts/ID/END` holds a run of cells.
+//!
+//! After refusing a put, MinIO closes the connection unannounced, and the next request may be on it
+//! already. object_store then repeats neither a conditional put nor a delete, so we do.
 
+mod listing;
 mod names;
 mod parts;
 
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::stream::BoxStream;
 use object_store::{
-    Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload, UpdateVersion,
-    list::{PaginatedListOptions, PaginatedListStore},
-    path::Path,
+    Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload, UpdateVersion, path::Path,
 };
 use tokio::sync::OnceCell;
 
 use super::{
+    insist,
     location::bad_url,
-    marks::{self, Index, Indexed, LOADS_AT_ONCE},
-    record::{self, FORMAT, Mark, Marks},
+    marks,
+    record::{self, FORMAT, Marks},
     runs::{Runs, Size},
 };
 use crate::{
-    base::{Fault, Reason, format::Format, s3::Bucket},
+    base::{Fault, Reason, s3::Bucket},
     chunkstore::{
         backend::{Answer, Backend, Loaded, ObjectKey, Page, Part, PartWriter, Row, Scope},
         error,
@@ -34,13 +37,11 @@ use crate::{
 };
 
 const OBJECTS: &str = "objects/";
-const UNSETTLED: &str = "unsettled/";
 /// The object on which the server is tried out.
 const TRIAL: &str = "haulyard";
 /// S3 allows 1,024 bytes for the prefix, a folder, a name and a mark together.
 const LONGEST_PREFIX: usize = 100;
 const LONGEST_NAME: usize = 896;
-const MARK_DIGITS: usize = 16;
 /// Nearly every record is within this much of its object's start.
 const FIRST_READ: u64 = 16 << 10;
 
@@ -61,15 +62,8 @@ struct Stored {
 
 impl Stored {
     fn is_removed(&self) -> bool {
-        self.record == FORMAT.header()[..]
+        record::is_tombstone(&self.record) && self.inline.is_empty()
     }
-}
-
-/// Some of the objects whose names start alike.
-struct Listing {
-    /// What follows the folder in each name, and the object's size.
-    entries: Vec<(String, u64)>,
-    more: bool,
 }
 
 impl S3 {
@@ -122,40 +116,6 @@ impl S3 {
         Ok(self.path(folder, &(name + suffix)))
     }
 
-    async fn list(
-        &self,
-        folder: &str,
-        start: &str,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Listing, Fault> {
-        let folder = [&self.prefix, folder].concat();
-        let mut options = PaginatedListOptions {
-            offset: after.map(|after| [&folder, after].concat()),
-            max_keys: Some(limit),
-            ..Default::default()
-        };
-        let start = [&folder, start].concat();
-        loop {
-            let page = self
-                .bucket
-                .client
-                .list_paginated(Some(&start), options.clone());
-            let page = page.await.map_err(|error| self.bucket.fault(&error))?;
-            let more = page.page_token.is_some();
-            if more && page.result.objects.is_empty() {
-                options.page_token = page.page_token;
-                continue;
-            }
-            let entries = page.result.objects.into_iter().filter_map(|object| {
-                let name = object.location.as_ref().strip_prefix(&folder)?;
-                Some((name.to_owned(), object.size))
-            });
-            let entries = entries.collect();
-            return Ok(Listing { entries, more });
-        }
-    }
-
     async fn fetch(&self, key: &ObjectKey, mut whole: bool) -> Result<Option<Stored>, Fault> {
         let path = self.named(OBJECTS, key, "")?;
         loop {
@@ -167,6 +127,11 @@ impl S3 {
             let (tag, mut record): (_, Bytes) = match getting.await {
                 Ok(found) => found,
                 Err(error) if is_absent(&error) => return Ok(None),
+                // An object that has been emptied has no range to give.
+                Err(error) if !whole && error.to_string().contains("<Code>InvalidRange<") => {
+                    whole = true;
+                    continue;
+                }
                 Err(error) => return Err(self.bucket.fault(&error)),
             };
             let len = record::claimed_len(&record);
@@ -197,17 +162,19 @@ impl S3 {
                 version: None,
             })
         });
-        match self
-            .bucket
-            .client
-            .put_opts(path, payload, mode.into())
-            .await
-        {
-            Ok(_) => Ok(true),
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
-            Err(Error::NotImplemented { .. }) => Err(unconditional()),
-            Err(error) => Err(self.bucket.fault(&error)),
-        }
+        let put = || async {
+            let client = &self.bucket.client;
+            match client
+                .put_opts(path, payload.clone(), mode.clone().into())
+                .await
+            {
+                Ok(_) => Ok(true),
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
+                Err(Error::NotImplemented { .. }) => Err(unconditional()),
+                Err(error) => Err(self.bucket.fault(&error)),
+            }
+        };
+        insist(put).await
     }
 
     /// Some servers ignore conditions, and on those one writer would silently undo another.
@@ -238,76 +205,11 @@ impl S3 {
         }
         Ok(false)
     }
-
-    async fn scan_prefix(
-        &self,
-        prefix: &[u8],
-        after: Option<String>,
-        limit: usize,
-    ) -> Result<Page, Fault> {
-        let start = names::start(prefix);
-        if start.len() > LONGEST_NAME {
-            return Ok(Page::default());
-        }
-        let listing = self.list(OBJECTS, &start, after.as_deref(), limit).await?;
-        let rows = listing
-            .entries
-            .iter()
-            .map(|(name, size)| Ok((key_of(name)?, *size)));
-        let rows = rows.collect::<Result<Vec<_>, Fault>>()?;
-        let next = rows
-            .last()
-            .filter(|_| listing.more)
-            .map(|(key, _)| key.clone());
-        let load = |(key, size): (ObjectKey, u64)| async move {
-            if size == Format::HEADER_LEN as u64 {
-                return Ok(None);
-            }
-            let row = self.load(&key, false).await?;
-            Ok::<_, Fault>(row.map(|row| (key, row.manifest)))
-        };
-        let found: Vec<_> = stream::iter(rows)
-            .map(load)
-            .buffered(LOADS_AT_ONCE)
-            .try_collect()
-            .await?;
-        let manifests = found.into_iter().flatten().collect();
-        Ok(Page { manifests, next })
-    }
-
-    async fn scan_unsettled(&self, after: Option<String>, limit: usize) -> Result<Page, Fault> {
-        // This sorts after each of the key's marks, and before any other key.
-        let after = after.map(|name| name + "-g");
-        let listing = self.list(UNSETTLED, "", after.as_deref(), limit).await?;
-        let entries = listing.entries.iter().map(|(name, _)| {
-            let (key, mark) = name.rsplit_once('-').ok_or_else(|| foreign(name))?;
-            let mark = u64::from_str_radix(mark, 16).map_err(|_| foreign(name))?;
-            Ok((key_of(key)?, Mark(mark)))
-        });
-        let entries = entries.collect::<Result<Vec<_>, Fault>>()?;
-        Ok(Page {
-            next: entries
-                .last()
-                .filter(|_| listing.more)
-                .map(|(key, _)| key.clone()),
-            manifests: marks::manifests(self, Index::Unsettled, entries).await?,
-        })
-    }
-
-    fn entry(&self, key: &ObjectKey, mark: Mark) -> Result<Path, Fault> {
-        self.named(UNSETTLED, key, &format!("-{:0MARK_DIGITS$x}", mark.0))
-    }
 }
 
 /// Whether the object is missing, as opposed to its whole bucket.
 fn is_absent(error: &Error) -> bool {
     matches!(error, Error::NotFound { .. }) && !error.to_string().contains("<Code>NoSuchBucket<")
-}
-
-fn key_of(name: &str) -> Result<ObjectKey, Fault> {
-    names::key(name)
-        .map(ObjectKey::from_joined)
-        .ok_or_else(|| foreign(name))
 }
 
 fn foreign(name: &str) -> Fault {
@@ -321,38 +223,6 @@ fn unconditional() -> Fault {
     let message = "this S3 server does not honour If-Match and If-None-Match on a put, so writes to it \
                    would not be safe; use one that does";
     Fault::new(Reason::NotSupported, message)
-}
-
-impl Indexed for S3 {
-    const INDEXES: &[Index] = &[Index::Unsettled];
-
-    fn enter<'a>(&'a self, _: Index, key: &'a ObjectKey, mark: Mark) -> Answer<'a, ()> {
-        Box::pin(async move {
-            let put = self
-                .bucket
-                .client
-                .put(&self.entry(key, mark)?, PutPayload::new())
-                .await;
-            put.map(drop).map_err(|error| self.bucket.fault(&error))
-        })
-    }
-
-    fn strike<'a>(&'a self, _: Index, key: &'a ObjectKey, mark: Mark) -> Answer<'a, ()> {
-        Box::pin(async move {
-            let deleted = self.bucket.client.delete(&self.entry(key, mark)?).await;
-            deleted.map_err(|error| self.bucket.fault(&error))
-        })
-    }
-
-    fn record<'a>(&'a self, key: &'a ObjectKey, _: bool) -> Answer<'a, Option<Bytes>> {
-        Box::pin(async move {
-            let stored = self
-                .fetch(key, false)
-                .await?
-                .filter(|stored| !stored.is_removed());
-            Ok(stored.map(|stored| stored.record))
-        })
-    }
 }
 
 impl Backend for S3 {
@@ -402,7 +272,7 @@ impl Backend for S3 {
             });
             let payload = match row {
                 Some(row) => PutPayload::from_iter([new.record(&row.manifest), row.inline]),
-                None => FORMAT.header().to_vec().into(),
+                None => record::tombstone().into(),
             };
             marks::around(self, key, (old, new), self.replace(key, tag, payload)).await
         })
@@ -427,6 +297,6 @@ impl Backend for S3 {
     }
 
     fn discard(&self, part: Part, keep: u64) -> Answer<'_, ()> {
-        Box::pin(self.discard_part(part, keep))
+        Box::pin(insist(move || self.discard_part(part.clone(), keep)))
     }
 }
