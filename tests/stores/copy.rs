@@ -1,14 +1,15 @@
 //! `haulyard chunk copy`.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::{MIB, Store, data};
-use crate::support::{
-    Ran, RunExt,
-    proxy::CuttingProxy,
-    stores::{Database, Minio},
+use crate::{
+    chunkstore::commands::{stalling, written},
+    support::{
+        Ran, RunExt,
+        stores::{Database, Minio},
+        wait_until,
+    },
 };
 
 fn copy(from: &Store, words: &str, to: &Store) -> Ran {
@@ -90,47 +91,28 @@ fn other_object_in_the_way_is_kept_unless_told() {
 }
 
 #[test]
-fn damaged_object_is_named_and_the_rest_are_copied() {
-    let minio = Minio::start();
-    let (from, to) = (Store::at(minio.url()), Store::embedded());
-    let part = from.put("bad", &data(1, 10 * MIB));
-    from.put("good", &data(2, 2 * MIB));
-    let second_run = format!("store/parts/{part}/{:016x}", 8 * (MIB + 8));
-    fs::remove_dir_all(minio.on_disk(&second_run)).unwrap();
-    let ran = copy(&from, "", &to).fails(1, "");
-    assert_eq!(
-        (totals(&ran), &ran.json()[0]["key"]),
-        (json!([1, 0, 1]), &json!("bad"))
-    );
-    assert_eq!(to.keys(""), ["good"]);
-}
-
-#[test]
 fn killed_copy_between_servers_carries_on_inside_an_object() {
     let (from, to) = (Store::embedded(), Store::embedded());
-    let whole = data(1, 200 * MIB);
+    let whole = data(1, 64 * MIB);
     from.put("k", &whole);
     let [source, mut destination] =
         [&from, &to].map(|store| store.sandbox.serve(["chunkstore", "--store", &store.url]));
-    let proxy = CuttingProxy::to(destination.port);
-    let mut command =
-        from.sandbox
-            .haulyard(["chunk", "copy", "--json", "--server", &source.address]);
-    command.args(["--to-server", &proxy.address]);
+    let copy_to = |address: &str| {
+        let mut command = from.sandbox.haulyard(["chunk", "copy", "--json"]);
+        command.args(["--server", &source.address, "--to-server", address]);
+        command
+    };
 
-    // The client never runs more than 64 MiB ahead of what is durable.
-    let mut first = command.start();
-    while proxy.passed() < 70 * MIB as u64 {
-        assert!(first.is_running());
-        std::thread::yield_now();
-    }
+    // A server makes an upload durable at least every 32 MiB.
+    let mut first = copy_to(&stalling(destination.port, 48 * MIB)).start();
+    wait_until("the data to arrive", || written(&destination) > 44 * MIB);
     first.kill();
     destination.restart();
 
-    let second = command.run().ok();
+    let second = copy_to(&destination.address).run().ok();
     assert_eq!(totals(&second), json!([1, 0, 0]));
     let sent = second.json()[0]["bytes"].as_u64().unwrap();
-    assert!(sent <= 168 * MIB as u64, "{sent}");
+    assert!(sent <= 54 * MIB as u64, "{sent}");
     destination.stop();
     to.assert_holds("k", &whole);
 }

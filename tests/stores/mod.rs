@@ -2,6 +2,7 @@
 
 mod conformance;
 mod copy;
+mod faults;
 mod s3;
 mod sharing;
 mod slow_servers;

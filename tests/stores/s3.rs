@@ -2,15 +2,18 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::TcpListener,
 };
 
-use super::{MIB, Store, conformance, data, sharing};
+use haulyard::base::{remote::Remote, s3::Bucket};
+use object_store::{ObjectStoreExt, path::Path};
+
+use super::{MIB, Store, conformance, data, faults, sharing};
 use crate::support::{
     RunExt,
+    disk::Disk,
     stores::{Database, Minio},
-    wait_until,
 };
 
 #[tokio::test(flavor = "multi_thread")]
@@ -21,13 +24,60 @@ async fn conformance_suite_passes() {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_servers_share_a_bucket_and_its_space_comes_back() {
     let minio = Minio::start();
-    for part in sharing::two_servers_share_it(&minio).await {
-        let collect = Store::at(minio.url());
-        wait_until("the part to go", || {
-            collect.chunk("ls x --retire-after 0s").run().ok();
-            !minio.on_disk(&format!("store/parts/{part}")).exists()
-        });
-    }
+    let parts = sharing::two_servers_share_it(&minio).await;
+    collect(&minio, &parts);
+}
+
+fn collect(minio: &Minio, parts: &[String]) {
+    let is_gone = |part| !minio.on_disk(&format!("store/parts/{part}")).exists();
+    sharing::collect_until(minio, || parts.iter().all(is_gone));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn damage_is_data_loss_for_that_object_alone() {
+    let minio = Minio::start();
+    let remote = Remote::parse(&minio.url(), &["s3"]).unwrap();
+    let client = Bucket::open(&remote, None).unwrap().client;
+    let path = |name: String| Path::parse(format!("store/{name}")).unwrap();
+    let object = |key| path(format!("objects/default!00default!00{key}!"));
+    let only_run = |part| path(format!("parts/{part}/{:016x}", 3 * MIB / 2 + 16 * 8));
+    let parts = faults::damage_is_data_loss_for_that_object_alone(&minio, async |harm| {
+        let run = only_run(harm.flip_cell.clone());
+        for path in [run, object(harm.flip_inline), object(harm.flip_record)] {
+            let found = client.get(&path).await.unwrap();
+            let mut bytes = found.bytes().await.unwrap().to_vec();
+            let middle = bytes.len() / 2;
+            bytes[middle] ^= 1;
+            client.put(&path, bytes.into()).await.unwrap();
+        }
+        client
+            .delete(&only_run(harm.remove_cell.clone()))
+            .await
+            .unwrap();
+    });
+    collect(&minio, &parts.await);
+
+    client.put(&object("emptied"), "".into()).await.unwrap();
+    let store = Store::at(minio.url());
+    store.chunk("ls").run().fails(1, "\"emptied\" is damaged");
+    store.chunk("rm emptied").run().ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn full_disk_refuses_writes_and_tears_nothing() {
+    let disk = Disk::tmpfs(128);
+    let (minio, filler) = (
+        Minio::on(&disk.path().join("minio")),
+        disk.path().join("filler"),
+    );
+    faults::full_database_refuses_writes_and_tears_nothing(&minio.url(), |full| {
+        let mut file = fs::File::create(&filler).unwrap();
+        if full {
+            io::copy(&mut io::repeat(1), &mut file).unwrap_err();
+        }
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -24,14 +24,27 @@ pub fn wait_for_health(sandbox: &Sandbox, server: &Server, serving: bool) {
     });
 }
 
-async fn assert_holds(chunks: &Chunks, key: &str, expected: &[u8]) {
+pub async fn assert_holds(chunks: &Chunks, key: &str, expected: &[u8]) {
     assert!(
         chunks.get(key).await.unwrap().1 == expected,
         "{key} holds other data"
     );
 }
 
-/// Returns the ids of parts that should now have left the database.
+/// Runs a server that collects at once, until `are_gone` says that it has.
+pub fn collect_until(database: &impl Database, are_gone: impl FnMut() -> bool) {
+    let sandbox = Sandbox::new();
+    let _eager = sandbox.serve([
+        "chunkstore",
+        "--store",
+        &database.url(),
+        "--retire-after",
+        "0s",
+    ]);
+    wait_until("the retired parts to go", are_gone);
+}
+
+/// Returns the ids of parts that should leave the database.
 pub async fn two_servers_share_it(database: &impl Database) -> Vec<String> {
     let sandbox = Sandbox::new();
     let [(mut first, one), (_second, other)] = [(); 2].map(|()| serve(&sandbox, database));
@@ -136,20 +149,6 @@ async fn collection_harms_no_read_or_write(
     writer.send(new.slice(3 * MIB..)).await.unwrap();
     writer.finish().await.unwrap();
     assert_holds(other, "written", &new).await;
-
-    // A command gives collection only a moment, which a loaded machine may use up.
-    let eager = collector.sandbox.serve([
-        "chunkstore",
-        "--store",
-        &collector.url,
-        "--retire-after",
-        "0s",
-    ]);
-    collector.put("last", &data(5, 2 * MIB));
-    collector.put("last", b"x");
-    wait_until("collection", || {
-        eager.metric(&["chunkstore_parts_collected"]) > 0.0
-    });
     vec![deleted, replaced]
 }
 
@@ -167,7 +166,7 @@ pub async fn a_crash_mid_write_tears_nothing(database: &mut impl Database) {
     doomed.sync().await.unwrap();
     let mut patient = chunks
         .clone()
-        .patience(Duration::from_secs(180))
+        .patience(Duration::from_secs(600))
         .writer("retried", options());
     patient.send(new.slice(..4 * MIB)).await.unwrap();
     patient.sync().await.unwrap();

@@ -10,7 +10,8 @@ import java.util.StringJoiner;
  * Cassandra's own driver.
  *
  * <ul>
- *   <li>{@code PORT cql} runs each line of input, and prints the rows, with their values in hex.
+ *   <li>{@code PORT cql} runs each line of input, and prints the rows, with their values in hex. The
+ *       line {@code flip TABLE COLUMN CONDITION} flips a bit in the middle of one value.
  *   <li>{@code PORT time TABLE FILE} stores a file in 1 MiB chunks, one at a time, and reads it back. It
  *       prints the seconds that each took.
  * </ul>
@@ -45,6 +46,11 @@ public class CqlClient {
   static void run(Session session) throws Exception {
     BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
     for (String line; (line = input.readLine()) != null; ) {
+      if (line.startsWith("flip ")) {
+        String[] words = line.split(" ", 4);
+        flip(session, words[1], words[2], words[3]);
+        continue;
+      }
       for (Row row : session.execute(line)) {
         StringJoiner values = new StringJoiner(" ");
         for (int i = 0; i < row.getColumnDefinitions().size(); i++) {
@@ -53,6 +59,13 @@ public class CqlClient {
         System.out.println(values);
       }
     }
+  }
+
+  static void flip(Session session, String table, String column, String condition) {
+    Row row = session.execute("SELECT " + column + " FROM " + table + " WHERE " + condition).one();
+    byte[] value = com.datastax.driver.core.utils.Bytes.getArray(row.getBytes(0));
+    value[value.length / 2] ^= 1;
+    session.execute("UPDATE " + table + " SET " + column + " = ? WHERE " + condition, ByteBuffer.wrap(value));
   }
 
   static void time(Session session, String table, byte[] data) {

@@ -8,6 +8,8 @@ import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
 import org.apache.hadoop.hbase.TableName;
 import org.apache.hadoop.hbase.client.*;
+import org.apache.hadoop.hbase.quotas.QuotaSettingsFactory;
+import org.apache.hadoop.hbase.quotas.SpaceViolationPolicy;
 import org.apache.hadoop.hbase.util.Bytes;
 
 /**
@@ -16,6 +18,9 @@ import org.apache.hadoop.hbase.util.Bytes;
  * <ul>
  *   <li>{@code put TABLE FAMILY} makes the table, and stores each line of input: "ROW QUALIFIER VALUE".
  *   <li>{@code scan TABLE PREFIX...} prints such a line for each cell of the rows with those prefixes.
+ *   <li>{@code edit} carries out each line of input: "flip|remove TABLE ROW FAMILY QUALIFIER", or
+ *       "plant TABLE ROW FAMILY QUALIFIER VALUE", which dates its cell to 1970.
+ *   <li>{@code quota BYTES TABLE...} has each table refuse writes while its files are larger than that.
  *   <li>{@code time TABLE FAMILY FILE} stores a file in 1 MiB chunks, one at a time, and reads it
  *       back. It prints the seconds that each took.
  * </ul>
@@ -25,22 +30,52 @@ public class HBaseClient {
   static final int CHUNK = 1 << 20;
 
   public static void main(String[] args) throws Exception {
-    TableName name = TableName.valueOf(args[1]);
     try (Connection connection = ConnectionFactory.createConnection()) {
-      Table table = connection.getTable(name);
-      if (args[0].equals("scan")) {
-        for (int i = 2; i < args.length; i++) {
-          scan(table, HEX.parseHex(args[i]));
+      Admin admin = connection.getAdmin();
+      switch (args[0]) {
+        case "scan" -> {
+          for (int i = 2; i < args.length; i++) {
+            scan(connection.getTable(TableName.valueOf(args[1])), HEX.parseHex(args[i]));
+          }
         }
-        return;
+        case "edit" -> edit(connection);
+        case "quota" -> {
+          for (int i = 2; i < args.length; i++) {
+            TableName name = TableName.valueOf(args[i]);
+            admin.setQuota(
+                QuotaSettingsFactory.limitTableSpace(name, Long.parseLong(args[1]), SpaceViolationPolicy.NO_WRITES));
+            admin.flush(name);
+          }
+        }
+        default -> {
+          TableName name = TableName.valueOf(args[1]);
+          byte[] family = Bytes.toBytes(args[2]);
+          admin.createTable(
+              TableDescriptorBuilder.newBuilder(name).setColumnFamily(ColumnFamilyDescriptorBuilder.of(family)).build());
+          if (args[0].equals("put")) {
+            put(connection.getTable(name), family);
+          } else {
+            time(connection.getTable(name), family, Files.readAllBytes(Path.of(args[3])));
+          }
+        }
       }
-      byte[] family = Bytes.toBytes(args[2]);
-      connection.getAdmin().createTable(
-          TableDescriptorBuilder.newBuilder(name).setColumnFamily(ColumnFamilyDescriptorBuilder.of(family)).build());
-      if (args[0].equals("put")) {
-        put(table, family);
-      } else {
-        time(table, family, Files.readAllBytes(Path.of(args[3])));
+    }
+  }
+
+  static void edit(Connection connection) throws Exception {
+    BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
+    for (String line; (line = input.readLine()) != null; ) {
+      String[] words = line.split(" ");
+      Table table = connection.getTable(TableName.valueOf(words[1]));
+      byte[] row = HEX.parseHex(words[2]), family = Bytes.toBytes(words[3]), qualifier = HEX.parseHex(words[4]);
+      switch (words[0]) {
+        case "remove" -> table.delete(new Delete(row).addColumns(family, qualifier));
+        case "plant" -> table.put(new Put(row).addColumn(family, qualifier, 1000, HEX.parseHex(words[5])));
+        default -> {
+          byte[] value = table.get(new Get(row).addColumn(family, qualifier)).value();
+          value[value.length / 2] ^= 1;
+          table.put(new Put(row).addColumn(family, qualifier, value));
+        }
       }
     }
   }

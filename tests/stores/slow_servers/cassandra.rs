@@ -1,6 +1,6 @@
-use super::{assert_numbered_chunks, hex, legacy_cells, legacy_cells_read_back_and_move};
+use super::{assert_numbered_chunks, hex, hex_row, legacy_cells, legacy_cells_read_back_and_move};
 use crate::{
-    stores::{Store, conformance, data, sharing},
+    stores::{Store, conformance, data, faults, sharing},
     support::{
         RunExt,
         stores::{Cassandra, Database},
@@ -11,10 +11,12 @@ use crate::{
 #[ignore = "needs a slow server"]
 async fn holds_a_store_and_hectors_rows() {
     let mut cassandra = Cassandra::start(None);
+    let mut retired = damage_is_data_loss(&cassandra).await;
     conformance::passes(&cassandra).await;
-    let collected = sharing::two_servers_share_it(&cassandra).await;
+    retired.extend(sharing::two_servers_share_it(&cassandra).await);
     sharing::extremes_fit(&cassandra, 4096);
-    own_driver_finds_numbered_chunks_and_none_that_were_collected(&cassandra, &collected);
+    own_driver_finds_numbered_chunks_and_none_that_were_collected(&cassandra, &retired);
+    ordinary_user_meets_missing_rights_and_a_full_disk(&cassandra).await;
     hectors_rows_read_back(&cassandra);
     passwords_and_tls_are_checked(&cassandra);
 
@@ -27,9 +29,46 @@ async fn holds_a_store_and_hectors_rows() {
     Store::at(cassandra.url() + "?durability=replicas").assert_holds("acknowledged", b"just now");
 }
 
+async fn damage_is_data_loss(cassandra: &Cassandra) -> Vec<String> {
+    let (chunks, objects) = ("\"Store\".haulyard_chunks", "\"Store\".haulyard_objects");
+    let cell = |part: &str| format!("part = 0x{part} AND row = 0 AND number = 3");
+    let row = |key| format!("key = 0x{}", hex_row(key));
+    faults::damage_is_data_loss_for_that_object_alone(cassandra, async |harm| {
+        let statements = [
+            format!("flip {chunks} cell {}", cell(&harm.flip_cell)),
+            format!(
+                "DELETE cell FROM {chunks} WHERE {}",
+                cell(&harm.remove_cell)
+            ),
+            format!("flip {objects} inline {}", row(harm.flip_inline)),
+            format!("flip {objects} record {}", row(harm.flip_record)),
+        ];
+        cassandra.cql(&statements.join("\n"));
+    })
+    .await
+}
+
+async fn ordinary_user_meets_missing_rights_and_a_full_disk(cassandra: &Cassandra) {
+    cassandra.cql(
+        "CREATE ROLE plain WITH PASSWORD = 'plain' AND LOGIN = true
+         GRANT SELECT ON KEYSPACE \"Store\" TO plain
+         GRANT MODIFY ON KEYSPACE \"Store\" TO plain",
+    );
+    let url = cassandra
+        .url()
+        .replace("cassandra:cassandra", "plain:plain");
+    Store::at(&url)
+        .chunk("ls")
+        .run()
+        .fails(1, "grant it SELECT on system_views.settings");
+    let url = url + "?durability=replicas";
+    faults::full_database_refuses_writes_and_tears_nothing(&url, |full| cassandra.set_full(full))
+        .await;
+}
+
 fn own_driver_finds_numbered_chunks_and_none_that_were_collected(
     cassandra: &Cassandra,
-    collected: &[String],
+    retired: &[String],
 ) {
     let contents = data(1, 250_000);
     let part = Store::at(cassandra.url()).put("seen --chunk-size 100000", &contents);
@@ -38,8 +77,13 @@ fn own_driver_finds_numbered_chunks_and_none_that_were_collected(
             "SELECT number, cell FROM \"Store\".haulyard_chunks WHERE part = 0x{part} AND row IN (-1, 0, 1)\n"
         )
     };
-    let statements = String::from_iter(collected.iter().chain([&part]).map(select));
-    assert_numbered_chunks(&cassandra.cql(&statements), &contents, 100_000);
+    let statements = String::from_iter(retired.iter().chain([&part]).map(select));
+    let mut cells = String::new();
+    sharing::collect_until(cassandra, || {
+        cells = cassandra.cql(&statements);
+        cells.lines().count() <= 3
+    });
+    assert_numbered_chunks(&cells, &contents, 100_000);
 }
 
 fn hectors_rows_read_back(cassandra: &Cassandra) {

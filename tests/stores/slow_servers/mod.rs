@@ -14,6 +14,11 @@ fn hex(bytes: &[u8]) -> String {
         .collect()
 }
 
+/// The row key of `key` in the default table and family.
+fn hex_row(key: &str) -> String {
+    hex(format!("default\0default\0{key}").as_bytes())
+}
+
 /// Cells as James and Hector write them: a row key, a number counted from 0, and a padded value.
 fn legacy_cells() -> Vec<(Vec<u8>, u64, Vec<u8>)> {
     let mut cells = Vec::new();

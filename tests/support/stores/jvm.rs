@@ -5,13 +5,16 @@ use std::{
     io::Write,
     path::Path,
     process::{ChildStdin, Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::Database;
 use crate::support::{
     Process, RunExt, Sandbox, certs::Authority, free_port, tools_dir, wait_for_port, wait_until,
 };
+
+/// Two of these may start at once, beside other tests.
+const STARTING: Duration = Duration::from_secs(300);
 
 struct Home {
     sandbox: Sandbox,
@@ -41,10 +44,12 @@ impl Home {
 }
 
 fn wait_for_log(process: &mut Process, words: &str) {
-    wait_until(words, || {
+    let start = Instant::now();
+    while !process.stderr().contains(words) {
         assert!(process.is_running(), "the server exited");
-        process.stderr().contains(words)
-    });
+        assert!(start.elapsed() < STARTING, "gave up waiting for {words}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// One node with the keyspace `Store`. It wants a password, and offers TLS.
@@ -82,6 +87,12 @@ impl Cassandra {
         };
         cassandra.cql("CREATE KEYSPACE \"Store\" WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}");
         cassandra
+    }
+
+    /// Takes its data directory past the size at which it refuses writes, or back. Superusers are exempt.
+    pub fn set_full(&self, full: bool) {
+        let sparse = fs::File::create(self.home.sandbox.path("data/filler")).unwrap();
+        sparse.set_len(if full { 4 << 30 } else { 0 }).unwrap();
     }
 
     /// `CqlClient.java`, before its own arguments.

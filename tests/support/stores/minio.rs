@@ -1,6 +1,11 @@
 //! MinIO with one bucket. Its URLs carry the endpoint and the keys, so no client looks elsewhere.
 
-use std::{fs, path::PathBuf, process::Command, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use super::Database;
 use crate::support::{Process, RunExt, Sandbox, certs::Authority, free_port, tool, wait_until};
@@ -10,6 +15,7 @@ pub struct Minio {
     pub endpoint: String,
     pub authority: Authority,
     command: Command,
+    disk: PathBuf,
     home: Sandbox,
 }
 
@@ -23,6 +29,15 @@ impl Minio {
 
     pub fn with_scheme(scheme: &str) -> Self {
         let home = Sandbox::new();
+        Self::launch(scheme, home.path("disk"), home)
+    }
+
+    /// With its data in `disk`.
+    pub fn on(disk: &Path) -> Self {
+        Self::launch("http", disk.to_owned(), Sandbox::new())
+    }
+
+    fn launch(scheme: &str, disk: PathBuf, home: Sandbox) -> Self {
         let authority = Authority::new(&home.path("ca"));
         if scheme == "https" {
             let issued = authority.issue("minio");
@@ -30,12 +45,12 @@ impl Minio {
             home.write("certs/private.key", fs::read(issued.key).unwrap());
             home.write("certs/CAs/ca.crt", fs::read(&authority.file).unwrap());
         }
-        fs::create_dir_all(home.path("disk/bucket")).unwrap();
+        fs::create_dir_all(disk.join("bucket")).unwrap();
         let address = format!("127.0.0.1:{}", free_port());
         let mut command = tool("minio");
         command
             .args(["server", "--quiet", "--address", &address, "--certs-dir"])
-            .args([home.path("certs"), home.path("disk")])
+            .args([&home.path("certs"), &disk])
             .env_clear()
             .env("HOME", home.path(""))
             .envs([
@@ -48,6 +63,7 @@ impl Minio {
             endpoint: format!("{scheme}://{address}"),
             authority,
             command,
+            disk,
             home,
         };
         minio.wait_until_ready();
@@ -82,7 +98,7 @@ impl Minio {
 
     /// MinIO keeps each object as a directory of its name.
     pub fn on_disk(&self, name: &str) -> PathBuf {
-        self.home.path("disk/bucket").join(name)
+        self.disk.join("bucket").join(name)
     }
 }
 
