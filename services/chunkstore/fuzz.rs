@@ -31,6 +31,7 @@ pub fn chunk_files(bytes: &[u8]) {
         let _ = record::manifest(&key, &Bytes::copy_from_slice(bytes));
     } else {
         raw_and_mended(bytes, mend_last, |bytes| change(&key, bytes));
+        Manifest::from_stored(&key, &Manifest::salvage(bytes, 0).to_stored()).unwrap();
         cells::open(Id::default(), 0, bytes);
     }
 }
@@ -85,5 +86,4 @@ fn change(key: &ObjectKey, stored: &[u8]) {
     }
     manifest.drop_uploads(0, |_| true);
     manifest.replace(None, 0);
-    assert!(Manifest::from_stored(key, &manifest.to_stored()) == Ok(manifest));
 }

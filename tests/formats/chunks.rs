@@ -127,8 +127,11 @@ fn newer_embedded_store_is_refused() {
         assert_newer_is_refused(&store.join("FORMAT"), b"HYCHUNKS", &mut commands());
         assert!(files() == before);
 
-        let segment = files_in(store.join("log")).pop().unwrap();
-        assert_newer_is_refused(&segment, b"HYCHLOG\0", &mut commands());
+        let [.., segment, end] = &files_in(store.join("log"))[..] else {
+            panic!("the log has lost files");
+        };
+        assert_newer_is_refused(segment, b"HYCHLOG\0", &mut commands());
+        assert_newer_is_refused(end, b"HYCHLEND", &mut commands());
 
         let mut stat = haulyard(&home, &format!("chunk stat {CHUNKED} --json"));
         let object = &stat.run().ok().json()[0];

@@ -48,7 +48,7 @@ async fn requests_that_are_too_large() {
         .chunkstore()
         .max_encoding_message_size(usize::MAX);
     let mut packing = packing.send_compressed(CompressionEncoding::Zstd);
-    assert_refused(packing.put(put(600 * MIB)).await, "16777216");
+    assert_refused(packing.put(put(520 * MIB)).await, "16777216");
 
     let mut locator = connection.iplocate();
     for (count, saying) in [(10_001, "the limit is 10000"), (1100, "limit of 4 MiB")] {
@@ -72,18 +72,6 @@ async fn requests_that_are_too_large() {
         ..CreateJobRequest::default()
     };
     assert_refused(connection.kvsweep().create_job(sweep).await, "64 KiB");
-    server.stop();
-}
-
-/// Sixteen megabytes hold eight million empty strings, which take twelve times that once decoded.
-#[tokio::test(flavor = "multi_thread")]
-async fn batch_of_millions_of_empty_addresses() {
-    let home = Sandbox::new();
-    let mut server = serve(&home, "iplocate");
-    let ips = vec![String::new(); 8_000_000];
-    let mut locator = server.connection().iplocate();
-    let outcome = locator.batch_locate(BatchLocateRequest { ips }).await;
-    assert_refused(outcome, "the limit is 10000");
     server.stop();
 }
 

@@ -64,11 +64,11 @@ fn endless_thrift_reply_is_refused() {
     std::thread::spawn(move || {
         let (mut socket, _) = listener.accept()?;
         socket.read_exact(&mut [0; 4])?;
-        // A reply whose field 0 is a list of 2^28 empty structs.
-        socket.write_all(b"\x80\x01\0\x02\0\0\0\0\0\0\0\0\x0f\0\0\x0c\x10\0\0\0")?;
-        pour(socket, &[0; 4096])
+        // A reply whose field 0 is a list of 2^28 strings.
+        socket.write_all(b"\x80\x01\0\x02\0\0\0\0\0\0\0\0\x0f\0\0\x0b\x10\0\0\0")?;
+        pour(socket, &[&4096_u32.to_be_bytes()[..], &[0; 4096]].concat())
     });
     let home = Sandbox::new();
     let mut list = capped(&home, ["chunk", "ls", "--store", &url]);
-    list.run().fails(1, "its reply is");
+    list.run().fails(1, "its reply is too long");
 }

@@ -60,6 +60,11 @@ impl EndNote {
             Err(fault) if fault.reason == Reason::DiskFull => return Ok(Self::NONE),
             file => file?,
         };
+        if let Err(fault) = FORMAT.check(&note, path.display())
+            && fault.reason == Reason::FormatTooNew
+        {
+            return Err(fault);
+        }
         match decode(&note) {
             Some(noted) if noted > end => {
                 let message = format!(
