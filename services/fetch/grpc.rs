@@ -5,8 +5,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Service, job::Fetcher};
 use crate::{
-    base::Secret,
-    jobs::{JobId, Snapshot},
+    jobs::{JobId, Snapshot, job_methods},
     proto::fetch::v1::{self as pb, fetch_service_server::FetchService},
     server::Replies,
 };
@@ -25,6 +24,8 @@ impl From<Snapshot<Fetcher>> for pb::Job {
 
 #[tonic::async_trait]
 impl FetchService for Service {
+    job_methods!(pb);
+
     type DownloadStream = Replies<pb::DownloadResponse>;
 
     async fn download(&self, request: Request<pb::DownloadRequest>) -> Reply<Self::DownloadStream> {
@@ -56,91 +57,6 @@ impl FetchService for Service {
                 })
                 .boxed(),
         ))
-    }
-
-    async fn create_job(
-        &self,
-        request: Request<pb::CreateJobRequest>,
-    ) -> Reply<pb::CreateJobResponse> {
-        let job = self.create(request.into_inner()).await?;
-        Ok(Response::new(pb::CreateJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
-        let job = self.jobs.get(&JobId::parse(&request.get_ref().id)?).await?;
-        Ok(Response::new(pb::GetJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn list_jobs(
-        &self,
-        request: Request<pb::ListJobsRequest>,
-    ) -> Reply<pb::ListJobsResponse> {
-        let request = request.into_inner();
-        let page = self
-            .jobs
-            .list(request.page_size, request.page_token)
-            .await?;
-        Ok(Response::new(pb::ListJobsResponse {
-            jobs: page.jobs.into_iter().map(Into::into).collect(),
-            next_page_token: page.next_token,
-        }))
-    }
-
-    type WatchJobStream = Replies<pb::WatchJobResponse>;
-
-    async fn watch_job(
-        &self,
-        request: Request<pb::WatchJobRequest>,
-    ) -> Reply<Self::WatchJobStream> {
-        let updates = self.jobs.watch(JobId::parse(&request.get_ref().id)?);
-        Ok(Response::new(
-            updates
-                .map(|job| {
-                    Ok(pb::WatchJobResponse {
-                        job: Some(job?.into()),
-                    })
-                })
-                .boxed(),
-        ))
-    }
-
-    async fn cancel_job(
-        &self,
-        request: Request<pb::CancelJobRequest>,
-    ) -> Reply<pb::CancelJobResponse> {
-        let job = self
-            .jobs
-            .cancel(&JobId::parse(&request.get_ref().id)?)
-            .await?;
-        Ok(Response::new(pb::CancelJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn retry_job(
-        &self,
-        request: Request<pb::RetryJobRequest>,
-    ) -> Reply<pb::RetryJobResponse> {
-        let request = request.into_inner();
-        let job = self
-            .jobs
-            .retry(&JobId::parse(&request.id)?, Secret::new(request.password))
-            .await?;
-        Ok(Response::new(pb::RetryJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn delete_job(
-        &self,
-        request: Request<pb::DeleteJobRequest>,
-    ) -> Reply<pb::DeleteJobResponse> {
-        self.delete(JobId::parse(&request.get_ref().id)?).await?;
-        Ok(Response::new(pb::DeleteJobResponse {}))
     }
 
     async fn list_files(

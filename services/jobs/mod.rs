@@ -6,6 +6,7 @@
 
 mod directory;
 mod expiry;
+mod grpc;
 mod id;
 mod registry;
 mod runner;
@@ -14,6 +15,7 @@ mod watch;
 mod work;
 
 pub use directory::Draft;
+pub(crate) use grpc::job_methods;
 pub use id::JobId;
 pub use registry::{Jobs, NewJob, Page};
 pub use work::{Attempt, Outcome, Run, Snapshot, Work};

@@ -5,8 +5,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Intake, Service};
 use crate::{
-    base::{Fault, Reason, Secret},
-    jobs::JobId,
+    base::{Fault, Reason},
+    jobs::{JobId, job_methods},
     proto::kvsweep::v1::{self as pb, kv_sweep_service_server::KvSweepService},
     server::Replies,
 };
@@ -15,6 +15,8 @@ type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl KvSweepService for Service {
+    job_methods!(pb);
+
     type SweepStream = Replies<pb::SweepResponse>;
 
     async fn sweep(&self, request: Request<pb::SweepRequest>) -> Reply<Self::SweepStream> {
@@ -74,16 +76,6 @@ impl KvSweepService for Service {
         Ok(Response::new(results.map(convert).boxed()))
     }
 
-    async fn create_job(
-        &self,
-        request: Request<pb::CreateJobRequest>,
-    ) -> Reply<pb::CreateJobResponse> {
-        let job = self.create(request.into_inner()).await?;
-        Ok(Response::new(pb::CreateJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
     async fn upload_keys(
         &self,
         request: Request<Streaming<pb::UploadKeysRequest>>,
@@ -131,82 +123,5 @@ impl KvSweepService for Service {
     ) -> Reply<pb::DiscardResultsResponse> {
         self.discard(&JobId::parse(&request.get_ref().id)?).await?;
         Ok(Response::new(pb::DiscardResultsResponse {}))
-    }
-
-    async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
-        let job = self.jobs.get(&JobId::parse(&request.get_ref().id)?).await?;
-        Ok(Response::new(pb::GetJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn list_jobs(
-        &self,
-        request: Request<pb::ListJobsRequest>,
-    ) -> Reply<pb::ListJobsResponse> {
-        let request = request.into_inner();
-        let page = self
-            .jobs
-            .list(request.page_size, request.page_token)
-            .await?;
-        Ok(Response::new(pb::ListJobsResponse {
-            jobs: page.jobs.into_iter().map(Into::into).collect(),
-            next_page_token: page.next_token,
-        }))
-    }
-
-    type WatchJobStream = Replies<pb::WatchJobResponse>;
-
-    async fn watch_job(
-        &self,
-        request: Request<pb::WatchJobRequest>,
-    ) -> Reply<Self::WatchJobStream> {
-        let updates = self.jobs.watch(JobId::parse(&request.get_ref().id)?);
-        Ok(Response::new(
-            updates
-                .map(|job| {
-                    Ok(pb::WatchJobResponse {
-                        job: Some(job?.into()),
-                    })
-                })
-                .boxed(),
-        ))
-    }
-
-    async fn cancel_job(
-        &self,
-        request: Request<pb::CancelJobRequest>,
-    ) -> Reply<pb::CancelJobResponse> {
-        let job = self
-            .jobs
-            .cancel(&JobId::parse(&request.get_ref().id)?)
-            .await?;
-        Ok(Response::new(pb::CancelJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn retry_job(
-        &self,
-        request: Request<pb::RetryJobRequest>,
-    ) -> Reply<pb::RetryJobResponse> {
-        let request = request.into_inner();
-        let job = self
-            .jobs
-            .retry(&JobId::parse(&request.id)?, Secret::new(request.password))
-            .await?;
-        Ok(Response::new(pb::RetryJobResponse {
-            job: Some(job.into()),
-        }))
-    }
-
-    async fn delete_job(
-        &self,
-        request: Request<pb::DeleteJobRequest>,
-    ) -> Reply<pb::DeleteJobResponse> {
-        self.jobs
-            .delete(&JobId::parse(&request.get_ref().id)?)
-            .await?;
-        Ok(Response::new(pb::DeleteJobResponse {}))
     }
 }

@@ -63,6 +63,10 @@ impl Service {
             .await
     }
 
+    async fn delete(&self, id: JobId) -> Result<(), Fault> {
+        self.jobs.delete(&id).await
+    }
+
     /// A job that has succeeded never runs again, so nothing else writes its files.
     async fn discard(&self, id: &JobId) -> Result<(), Fault> {
         if self.jobs.get(id).await?.info.state() != JobState::Succeeded {
