@@ -8,8 +8,10 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Connection, Fault, Reason, jobs::Job as _, retry::Retry};
 use crate::{
@@ -92,6 +94,8 @@ pub fn read(
     let mut client = connection.kvsweep();
     Box::pin(async_stream::try_stream! {
         let mut retry = Retry::for_job();
+        // The hash of each message since the last position. A new call sends those messages again.
+        let mut passed_on = Vec::new();
         loop {
             let call = async { client.read_results(request.clone()).await.map(tonic::Response::into_inner) };
             let mut responses = match call.await {
@@ -101,8 +105,7 @@ pub fn read(
                     continue;
                 }
             };
-            // What comes after the last position would be sent again.
-            let mut held = Vec::new();
+            let mut repeats = passed_on.clone().into_iter();
             let fault = loop {
                 let response = match responses.message().await {
                     Ok(Some(response)) => response,
@@ -111,14 +114,16 @@ pub fn read(
                 };
                 retry.reset();
                 let is_last = response.job.as_ref().is_some_and(|job| job.info().state() != JobState::Running);
-                if response.position.is_empty() && response.job.is_none() {
-                    held.push(response);
-                    continue;
-                }
                 if !response.position.is_empty() {
+                    repeats.next().map_or(Ok(()), |_| Err(changed()))?;
                     request.position.clone_from(&response.position);
-                    for earlier in held.drain(..) {
-                        yield earlier;
+                    passed_on.clear();
+                } else if response.job.is_none() {
+                    let hash = xxh3_64(&response.encode_to_vec());
+                    match repeats.next() {
+                        Some(earlier) if earlier == hash => continue,
+                        Some(_) => Err(changed())?,
+                        None => passed_on.push(hash),
                     }
                 }
                 yield response;
@@ -129,6 +134,12 @@ pub fn read(
             retry.after(fault).await?;
         }
     })
+}
+
+fn changed() -> Fault {
+    let message =
+        "the job's results changed while the connection was down; read them from the start";
+    Fault::new(Reason::JobState, message)
 }
 
 /// One whole result for each key, with the pieces of large values joined. It fails if the job stops early.

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use base64::{engine::general_purpose::STANDARD, write::EncoderWriter};
 
+use super::out::Out;
 use crate::{
     kvsweep::store::record::{Element, Kind, Record, Status},
     proto::kvsweep::v1::FailureReason,
@@ -11,48 +12,48 @@ use crate::{
 
 /// The three texts of a [`crate::proto::kvsweep::v1::Lines`].
 #[derive(Default)]
-pub struct Text {
-    pub output: Vec<u8>,
-    pub missing: Vec<u8>,
-    pub failed: Vec<u8>,
+pub struct Text<'a> {
+    pub output: Out<'a>,
+    pub missing: Out<'a>,
+    pub failed: Out<'a>,
 }
 
-impl Text {
+impl Text<'_> {
     pub fn add_json(&mut self, record: &Record) {
         let out = &mut self.output;
-        out.extend_from_slice(b"{\"key");
+        out.put(b"{\"key");
         put_member(out, record.key);
         match record.status {
             Status::Found(Kind::String) => {
-                out.extend_from_slice(b",\"status\":\"found\",\"type\":\"string\",\"value");
+                out.put(b",\"status\":\"found\",\"type\":\"string\",\"value");
                 put_member(out, record.value);
             }
             Status::Found(kind) => {
-                out.extend_from_slice(b",\"status\":\"found\",\"type\":\"");
-                out.extend_from_slice(kind.name().as_bytes());
+                out.put(b",\"status\":\"found\",\"type\":\"");
+                out.put(kind.name().as_bytes());
                 let is_text = is_text(record, kind);
-                out.extend_from_slice(if is_text {
+                out.put(if is_text {
                     b"\",\"value\":"
                 } else {
                     b"\",\"value_base64\":"
                 });
                 put_structure(out, record, kind, is_text);
             }
-            Status::Missing => out.extend_from_slice(b",\"status\":\"missing\""),
+            Status::Missing => out.put(b",\"status\":\"missing\""),
             Status::Failed(reason) => {
-                out.extend_from_slice(b",\"status\":\"failed\",\"reason\":");
+                out.put(b",\"status\":\"failed\",\"reason\":");
                 put_string(out, name(reason).as_bytes());
-                out.extend_from_slice(b",\"error\":");
+                out.put(b",\"error\":");
                 put_string(out, record.value);
             }
         }
         if let Some(ttl) = record.ttl_ms {
-            out.extend_from_slice(b",\"ttl_ms\":");
+            out.put(b",\"ttl_ms\":");
             put_number(out, ttl);
         }
-        out.extend_from_slice(b",\"round\":");
+        out.put(b",\"round\":");
         put_number(out, record.round);
-        out.extend_from_slice(b"}\n");
+        out.put(b"}\n");
     }
 
     pub fn add_tsv(&mut self, record: &Record) {
@@ -65,15 +66,14 @@ impl Text {
         match record.status {
             Status::Found(Kind::String) => put_next_cell(out, record.value),
             Status::Found(kind) => {
-                out.push(b'\t');
-                let (start, is_text) = (out.len(), is_text(record, kind));
-                out.extend_from_slice(if is_text { b"" } else { b"{\"base64\":" });
+                out.put(b"\t");
+                let is_text = is_text(record, kind);
+                out.put(if is_text { b"" } else { b"{\"base64\":" });
+                // JSON has no tab or line end to escape.
+                out.doubles_backslashes = true;
                 put_structure(out, record, kind, is_text);
-                out.extend_from_slice(if is_text { b"" } else { b"}" });
-                if out[start..].contains(&b'\\') {
-                    let json = out.split_off(start);
-                    put_cell(out, &json);
-                }
+                out.doubles_backslashes = false;
+                out.put(if is_text { b"" } else { b"}" });
             }
             Status::Missing => {}
             Status::Failed(reason) => {
@@ -82,10 +82,10 @@ impl Text {
             }
         }
         if let Some(ttl) = record.ttl_ms {
-            out.push(b'\t');
+            out.put(b"\t");
             put_number(out, ttl);
         }
-        out.push(b'\n');
+        out.put(b"\n");
     }
 }
 
@@ -123,60 +123,60 @@ fn is_text(record: &Record, kind: Kind) -> bool {
 }
 
 #[inline]
-fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+fn put_number(out: &mut Out, number: impl itoa::Integer) {
+    out.put(itoa::Buffer::new().format(number).as_bytes());
 }
 
 /// Ends a member's name, with `_base64` if need be, and writes its value.
 #[inline]
-fn put_member(out: &mut Vec<u8>, bytes: &[u8]) {
+fn put_member(out: &mut Out, bytes: &[u8]) {
     if is_plain(bytes) {
-        out.extend_from_slice(b"\":\"");
-        out.extend_from_slice(bytes);
-        out.push(b'"');
+        out.put(b"\":\"");
+        out.put(bytes);
+        out.put(b"\"");
     } else if let Ok(text) = str::from_utf8(bytes) {
-        out.extend_from_slice(b"\":");
+        out.put(b"\":");
         put_escaped(out, text);
     } else {
-        out.extend_from_slice(b"_base64\":");
+        out.put(b"_base64\":");
         put_base64(out, bytes);
     }
 }
 
 #[inline]
-fn put_string(out: &mut Vec<u8>, text: &[u8]) {
+fn put_string(out: &mut Out, text: &[u8]) {
     if is_plain(text) {
-        out.push(b'"');
-        out.extend_from_slice(text);
-        out.push(b'"');
+        out.put(b"\"");
+        out.put(text);
+        out.put(b"\"");
     } else {
         put_escaped(out, &String::from_utf8_lossy(text));
     }
 }
 
-fn put_escaped(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("memory takes every write");
+fn put_escaped(out: &mut Out, text: &str) {
+    serde_json::to_writer(out, text).expect("`Out` takes every write");
 }
 
-fn put_base64(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.push(b'"');
+fn put_base64(out: &mut Out, bytes: &[u8]) {
+    out.put(b"\"");
     // Dropping the encoder writes the padding.
     EncoderWriter::new(&mut *out, &STANDARD)
         .write_all(bytes)
-        .expect("memory takes every write");
-    out.push(b'"');
+        .expect("`Out` takes every write");
+    out.put(b"\"");
 }
 
 /// Unless `is_text`, every field and value is in base64.
-fn put_structure(out: &mut Vec<u8>, record: &Record, kind: Kind, is_text: bool) {
-    let put = |out: &mut Vec<u8>, bytes: &[u8]| {
+fn put_structure(out: &mut Out, record: &Record, kind: Kind, is_text: bool) {
+    let put = |out: &mut Out, bytes: &[u8]| {
         if is_text {
             put_string(out, bytes)
         } else {
             put_base64(out, bytes)
         }
     };
-    out.push(if kind == Kind::Hash { b'{' } else { b'[' });
+    out.put(if kind == Kind::Hash { b"{" } else { b"[" });
     let mut previous_id = None;
     for Element {
         id,
@@ -190,42 +190,42 @@ fn put_structure(out: &mut Vec<u8>, record: &Record, kind: Kind, is_text: bool) 
             Some(previous) if previous != id => b"]},",
             Some(_) => b",",
         };
-        out.extend_from_slice(separator);
+        out.put(separator);
         match kind {
             Kind::Hash => {
                 put(out, field);
-                out.push(b':');
+                out.put(b":");
                 put(out, value);
             }
             Kind::Zset => {
-                out.extend_from_slice(b"{\"member\":");
+                out.put(b"{\"member\":");
                 put(out, value);
-                out.extend_from_slice(b",\"score\":");
+                out.put(b",\"score\":");
                 // JSON has no number for "inf".
                 match serde_json::from_slice::<serde_json::Number>(score) {
-                    Ok(_) => out.extend_from_slice(score),
+                    Ok(_) => out.put(score),
                     Err(_) => put_string(out, score),
                 }
-                out.push(b'}');
+                out.put(b"}");
             }
             // An entry may repeat a field, so its fields are pairs rather than an object.
             Kind::Stream => {
                 if previous_id != Some(id) {
-                    out.extend_from_slice(b"{\"id\":");
+                    out.put(b"{\"id\":");
                     put_string(out, id);
-                    out.extend_from_slice(b",\"fields\":[");
+                    out.put(b",\"fields\":[");
                 }
-                out.push(b'[');
+                out.put(b"[");
                 put(out, field);
-                out.push(b',');
+                out.put(b",");
                 put(out, value);
-                out.push(b']');
+                out.put(b"]");
             }
             Kind::List | Kind::Set | Kind::String => put(out, value),
         }
         previous_id = Some(id);
     }
-    out.extend_from_slice(match kind {
+    out.put(match kind {
         Kind::Hash => b"}",
         Kind::Stream if previous_id.is_some() => b"]}]",
         _ => b"]",
@@ -233,23 +233,23 @@ fn put_structure(out: &mut Vec<u8>, record: &Record, kind: Kind, is_text: bool) 
 }
 
 #[inline]
-fn put_next_cell(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.push(b'\t');
+fn put_next_cell(out: &mut Out, bytes: &[u8]) {
+    out.put(b"\t");
     put_cell(out, bytes);
 }
 
 #[inline]
-fn put_cell(out: &mut Vec<u8>, bytes: &[u8]) {
+fn put_cell(out: &mut Out, bytes: &[u8]) {
     if !any(bytes, |byte| (byte <= b'\r') | (byte == b'\\')) {
-        return out.extend_from_slice(bytes);
+        return out.put(bytes);
     }
     for &byte in bytes {
         match byte {
-            b'\t' => out.extend_from_slice(b"\\t"),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\\' => out.extend_from_slice(b"\\\\"),
-            _ => out.push(byte),
+            b'\t' => out.put(b"\\t"),
+            b'\n' => out.put(b"\\n"),
+            b'\r' => out.put(b"\\r"),
+            b'\\' => out.put(b"\\\\"),
+            _ => out.put(&[byte]),
         }
     }
 }

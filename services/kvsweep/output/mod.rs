@@ -3,8 +3,9 @@
 //! Only what a saved checkpoint covers is sent, so a crash never takes back a result. Failed keys come
 //! last, and only from a job that has ended, since a retry replaces them.
 
-mod lines;
-mod messages;
+pub(super) mod lines;
+pub(super) mod messages;
+mod out;
 
 use std::{
     fmt,
@@ -13,12 +14,15 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures::Stream;
 use prost::Message;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::mpsc,
+    task::spawn_blocking,
+    time::{Instant, timeout_at},
+};
 
-use self::lines::Text;
+use self::{lines::Text, out::Out};
 use super::{
     Service,
     store::{
@@ -28,7 +32,7 @@ use super::{
     },
 };
 use crate::{
-    base::{Fault, Reason, blocking},
+    base::{Fault, Reason, blocking, joined},
     jobs::JobId,
     proto::{
         common::v1::JobState,
@@ -40,7 +44,10 @@ use crate::{
 
 /// How many bytes of records are read at a time.
 const PAGE: usize = 500 << 10;
-const MESSAGE: usize = 1 << 20;
+/// A message of results ends with the one that brings it to this size.
+const MESSAGE: usize = 512 << 10;
+/// So many messages hold any page without a large value, whose thread then never waits for the caller.
+const WAITING: usize = 8;
 const NEWS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How far a reader is.
@@ -88,11 +95,6 @@ struct Reader {
     format: ResultFormat,
 }
 
-enum Page {
-    Records(Vec<u8>),
-    Text(Text),
-}
-
 impl Reader {
     fn open(dir: &Path, request: &ReadResultsRequest) -> Result<Self, Fault> {
         let format = ResultFormat::try_from(request.format)
@@ -101,7 +103,7 @@ impl Reader {
             Reason::FileNotFound => Fault::new(
                 Reason::JobState,
                 format!(
-                    "the results of job {} were delivered and discarded; sweep again",
+                    "the results of job {} were delivered and discarded; sweep again, with --keep if they should stay",
                     request.id
                 ),
             ),
@@ -116,8 +118,14 @@ impl Reader {
         })
     }
 
-    /// The next results that `saved` covers, if there are any.
-    fn next_page(&mut self, saved: &Checkpoint, has_ended: bool) -> Result<Option<Page>, Fault> {
+    /// Sends the next results that `saved` covers, and says whether there were any. Only the last
+    /// message has a position. Those before it are the same whenever this page is read again.
+    fn send_page(
+        &mut self,
+        saved: &Checkpoint,
+        has_ended: bool,
+        mut send: impl FnMut(Response),
+    ) -> Result<bool, Fault> {
         let Position { results, failed } = self.position;
         if failed.is_some_and(|(pile, _)| pile != saved.failed.number) {
             let message = "the job was retried after that position, so its failed keys have changed; read from the start";
@@ -135,20 +143,23 @@ impl Reader {
             let offset = read_page(&pile, failed_offset, saved.failed.length, &mut records)?;
             self.position.failed = Some((saved.failed.number, offset));
         } else {
-            return Ok(None);
+            return Ok(false);
         }
 
-        let add = match self.format {
-            ResultFormat::Unspecified => return Ok(Some(Page::Records(records))),
-            ResultFormat::Jsonl => Text::add_json,
-            ResultFormat::Tsv => Text::add_tsv,
+        let records =
+            Record::all(&records).filter(|record| self.round == 0 || record.round == self.round);
+        let last = match self.format {
+            ResultFormat::Unspecified => as_messages(records, &mut send),
+            ResultFormat::Jsonl => {
+                as_text(records, |text, record| text.add_json(record), &mut send)
+            }
+            ResultFormat::Tsv => as_text(records, |text, record| text.add_tsv(record), &mut send),
         };
-        let mut text = Text {
-            output: Vec::with_capacity(records.len() + PAGE),
-            ..Text::default()
-        };
-        of_round(&records, self.round).for_each(|record| add(&mut text, &record));
-        Ok(Some(Page::Text(text)))
+        send(Response {
+            position: self.position.to_string(),
+            ..last
+        });
+        Ok(true)
     }
 }
 
@@ -165,64 +176,49 @@ fn read_page(
     Ok(offset)
 }
 
-fn of_round(records: &[u8], round: u32) -> impl Iterator<Item = Record<'_>> {
-    Record::all(records).filter(move |record| round == 0 || record.round == round)
+/// Sends all but the last message, which it returns.
+fn as_messages<'a>(
+    records: impl Iterator<Item = Record<'a>>,
+    send: &mut impl FnMut(Response),
+) -> Response {
+    let (mut response, mut size) = (Response::default(), 0);
+    for result in records.flat_map(messages::results) {
+        if size >= MESSAGE {
+            send(std::mem::take(&mut response));
+            size = 0;
+        }
+        size += result.encoded_len() + 4;
+        response.results.push(result);
+    }
+    response
 }
 
-impl Page {
-    /// At least one message. The last carries `position`.
-    fn responses(
-        &mut self,
-        round: u32,
-        position: Position,
-    ) -> Box<dyn Iterator<Item = Response> + Send + '_> {
-        let mut fill: Box<dyn FnMut(&mut Response) -> bool + Send> = match self {
-            Self::Records(records) => {
-                let mut results = of_round(records, round)
-                    .flat_map(messages::results)
-                    .peekable();
-                Box::new(move |response| {
-                    let mut size = 0;
-                    while let Some(result) = results.next_if(|_| size < MESSAGE / 2) {
-                        size += result.encoded_len() + 4;
-                        response.results.push(result);
-                    }
-                    results.peek().is_none()
-                })
-            }
-            Self::Text(text) => {
-                let Text {
-                    output,
-                    missing,
-                    failed,
-                } = std::mem::take(text);
-                let mut texts = [output, missing, failed].map(Bytes::from);
-                Box::new(move |response| {
-                    let mut room = MESSAGE;
-                    let [output, missing, failed] = texts.each_mut().map(|text| {
-                        let piece = text.split_to(room.min(text.len()));
-                        room -= piece.len();
-                        piece
-                    });
-                    response.lines = Some(Lines {
-                        output,
-                        missing,
-                        failed,
-                    });
-                    texts.iter().all(Bytes::is_empty)
-                })
-            }
-        };
-        let mut is_over = false;
-        Box::new(std::iter::from_fn(move || {
-            let mut response = (!is_over).then(Response::default)?;
-            is_over = fill(&mut response);
-            if is_over {
-                response.position = position.to_string();
-            }
-            Some(response)
+/// Like [`as_messages`]. Missing and failed keys have no value, so a page's worth fits in the last message.
+fn as_text<'a>(
+    records: impl Iterator<Item = Record<'a>>,
+    add: impl Fn(&mut Text, &Record),
+    send: &mut impl FnMut(Response),
+) -> Response {
+    let response = |lines| Response {
+        lines: Some(lines),
+        ..Response::default()
+    };
+    let mut overflow = |output| {
+        send(response(Lines {
+            output,
+            ..Lines::default()
         }))
-    }
+    };
+    let mut text = Text {
+        output: Out::overflowing_to(&mut overflow),
+        ..Text::default()
+    };
+    records.for_each(|record| add(&mut text, &record));
+    response(Lines {
+        output: text.output.rest(),
+        missing: text.missing.rest(),
+        failed: text.failed.rest(),
+    })
 }
 
 impl Service {
@@ -254,17 +250,18 @@ impl Service {
                 // A job that has stopped is looked at once, so that a retry cannot mix two endings.
                 let mut is_behind = true;
                 while is_behind && (state != JobState::Running || Instant::now() < news_due) {
-                    let saved = Arc::clone(&saved);
-                    let page;
-                    (page, reader) = blocking(move || (reader.next_page(&saved, has_ended), reader)).await;
-                    match page? {
-                        None => is_behind = false,
-                        Some(mut page) => {
-                            for response in page.responses(reader.round, reader.position) {
-                                yield response;
-                            }
-                        }
+                    let (saved, (sender, mut responses)) = (Arc::clone(&saved), mpsc::channel(WAITING));
+                    // If the caller leaves, this runs to the end of its page with nobody listening.
+                    let sending = spawn_blocking(move || {
+                        let send = |response| drop(sender.blocking_send(response));
+                        (reader.send_page(&saved, has_ended, send), reader)
+                    });
+                    while let Some(response) = responses.recv().await {
+                        yield response;
                     }
+                    let sent;
+                    (sent, reader) = joined(sending.await)?;
+                    is_behind = sent?;
                 }
                 if state != JobState::Running {
                     yield Response { job: Some(job.into()), position: reader.position.to_string(), ..Response::default() };
