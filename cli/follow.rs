@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use haulyard::{
     base::{Fault, Reason, Secret, text::printable},
     client::{Connection, jobs},
-    proto::common::v1::JobState,
+    proto::common::v1::{JobInfo, JobState},
     suite::Selection,
 };
 
@@ -35,6 +35,22 @@ pub trait Shown: jobs::Job {
 
     /// The caller's password for this job's host, to retry it.
     fn password(&self, shell: &Shell) -> Result<Option<Secret>, Fault>;
+}
+
+/// Shows the job that a call to create or retry one returned. Only whoever set it running cancels it.
+pub async fn attend<J: Shown>(
+    shell: &Shell,
+    connection: &Connection,
+    info: &JobInfo,
+) -> Result<J, Fault> {
+    let id = &info.id;
+    if !info.joined {
+        return follow(shell, connection, id).await;
+    }
+    output::note(format_args!(
+        "haulyard: joining job {id}, which is running already; Ctrl-C leaves it running, and `haulyard job cancel` stops it"
+    ));
+    watch(connection, id).await
 }
 
 /// Shows a job that this command started until it stops. Ctrl-C cancels it.

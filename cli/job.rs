@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use haulyard::{
     base::{Fault, Reason, text::printable},
     client::{Connection, jobs},
-    proto::{fetch::v1::Job as FetchJob, kvsweep::v1::Job as SweepJob},
+    proto::{common::v1::JobState, fetch::v1::Job as FetchJob, kvsweep::v1::Job as SweepJob},
 };
 
 use crate::{
@@ -30,36 +30,42 @@ enum Action {
     Ls,
     /// Show one job
     #[command(after_help = "Example:\n  haulyard job show 20270102-131500-9f3c2ab1 --json")]
-    Show { id: String },
+    Show(Id),
     /// Follow a job until it stops. Ctrl-C leaves it running
     #[command(after_help = "Example:\n  haulyard job watch 20270102-131500-9f3c2ab1")]
-    Watch { id: String },
+    Watch(Id),
     /// Stop a job. What it has done is kept
     #[command(after_help = "Example:\n  haulyard job cancel 20270102-131500-9f3c2ab1")]
-    Cancel { id: String },
+    Cancel(Id),
     /// Run what a job failed to do or left undone, and follow it
     #[command(
         after_help = "Example:\n  HAULYARD_PASSWORD=... haulyard job retry 20270102-131500-9f3c2ab1"
     )]
-    Retry { id: String },
+    Retry(Id),
     /// Forget a job that is not running
     #[command(after_help = "Example:\n  haulyard job rm 20270102-131500-9f3c2ab1")]
-    Rm { id: String },
+    Rm(Id),
+}
+
+#[derive(clap::Args)]
+struct Id {
+    /// As `haulyard job ls` shows it. Write fetch/ID or kvsweep/ID if both services have that id
+    id: String,
 }
 
 pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
-    let (Action::Show { id }
-    | Action::Watch { id }
-    | Action::Cancel { id }
-    | Action::Retry { id }
-    | Action::Rm { id }) = &args.action
+    let (Action::Show(Id { id: given })
+    | Action::Watch(Id { id: given })
+    | Action::Cancel(Id { id: given })
+    | Action::Retry(Id { id: given })
+    | Action::Rm(Id { id: given })) = &args.action
     else {
         return list(shell).await;
     };
     // A caller may have chosen one id in both services; `fetch/ID` and `kvsweep/ID` tell them apart.
-    let (service, id) = id
+    let (service, id) = given
         .split_once('/')
-        .map_or((None, id.as_str()), |(service, id)| (Some(service), id));
+        .map_or((None, given.as_str()), |(service, id)| (Some(service), id));
     match (
         find::<FetchJob>(shell, service, id).await?,
         find::<SweepJob>(shell, service, id).await?,
@@ -71,7 +77,7 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         ))),
         (None, None) => Err(Fault::new(
             Reason::JobNotFound,
-            format!("there is no job {id}; `haulyard job ls` lists them"),
+            format!("there is no job {given}; `haulyard job ls` lists them"),
         )),
     }
 }
@@ -103,21 +109,27 @@ async fn act<J: Shown>(
     job: Result<J, Fault>,
 ) -> Result<ExitCode, Fault> {
     match action {
-        Action::Ls | Action::Show { .. } => show(shell, &job?)?,
-        Action::Cancel { .. } => show(shell, &J::cancel(connection, id).await?)?,
-        Action::Rm { .. } => J::delete(connection, id).await?,
-        Action::Watch { .. } => {
+        Action::Ls | Action::Show(_) => show(shell, &job?)?,
+        Action::Cancel(_) => show(shell, &J::cancel(connection, id).await?)?,
+        Action::Rm(_) => J::delete(connection, id).await?,
+        Action::Watch(_) => {
             return follow::report(shell, &follow::watch::<J>(connection, id).await?);
         }
-        Action::Retry { .. } => {
+        Action::Retry(_) => {
             let job = job?;
             let mut selection = J::selection(Some(&job));
             if let Some((_, credentials)) = &mut selection.chunk_server {
                 *credentials = shell.globals.credentials()?;
             }
             let connection = shell.connect(selection).await?;
-            J::retry(&connection, id, job.password(shell)?.as_ref()).await?;
-            return follow::report(shell, &follow::follow::<J>(shell, &connection, id).await?);
+            let job = J::retry(&connection, id, job.password(shell)?.as_ref()).await?;
+            if job.info().state() == JobState::Succeeded {
+                output::note(format_args!(
+                    "haulyard: job {id} has succeeded, so nothing is run"
+                ));
+            }
+            let job: J = follow::attend(shell, &connection, &job.info()).await?;
+            return follow::report(shell, &job);
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -152,8 +164,15 @@ fn show<J: Shown>(shell: &Shell, job: &J) -> Result<(), Fault> {
 }
 
 async fn list(shell: &Shell) -> Result<ExitCode, Fault> {
-    let mut rows = rows::<FetchJob>(shell).await?;
-    rows.extend(self::rows::<SweepJob>(shell).await?);
+    let (fetches, sweeps) = (
+        rows::<FetchJob>(shell).await?,
+        rows::<SweepJob>(shell).await?,
+    );
+    if fetches.is_none() && sweeps.is_none() {
+        let message = "this server runs neither Fetch nor KvSweep, so it has no jobs";
+        return Err(Fault::new(Reason::NotSupported, message));
+    }
+    let mut rows = Vec::from_iter([fetches, sweeps].into_iter().flatten().flatten());
     rows.sort();
     if !shell.json {
         output::line(columns("ID", "SERVICE", "STATE", "WORK AND PROGRESS"))?;
@@ -162,8 +181,11 @@ async fn list(shell: &Shell) -> Result<ExitCode, Fault> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Each job's line, after its time of creation.
-async fn rows<J: Shown>(shell: &Shell) -> Result<Vec<(Option<(i64, i32)>, String)>, Fault> {
+/// A job's line, after its time of creation.
+type Row = (Option<(i64, i32)>, String);
+
+/// `None` if the server does not run that service.
+async fn rows<J: Shown>(shell: &Shell) -> Result<Option<Vec<Row>>, Fault> {
     let connection = shell.connect(J::selection(None)).await?;
     let rows = jobs::list::<J>(&connection).map_ok(|job| {
         let info = job.info();
@@ -182,9 +204,8 @@ async fn rows<J: Shown>(shell: &Shell) -> Result<Vec<(Option<(i64, i32)>, String
         (info.create_time.map(|time| (time.seconds, time.nanos)), row)
     });
     match rows.try_collect().await {
-        // A server may run only one of the two.
-        Err(fault) if fault.reason == Reason::NotSupported => Ok(Vec::new()),
-        rows => rows,
+        Err(fault) if fault.reason == Reason::NotSupported => Ok(None),
+        rows => rows.map(Some),
     }
 }
 

@@ -24,6 +24,23 @@ pub enum Format {
     Tsv,
 }
 
+impl Format {
+    /// What the output's name suggests, before any `.gz` or `.zst`.
+    pub fn named_by(path: Option<&Path>) -> Self {
+        let name = path
+            .unwrap_or(Path::new(""))
+            .to_string_lossy()
+            .to_ascii_lowercase();
+        match [".tsv", ".tsv.gz", ".tsv.zst"]
+            .iter()
+            .any(|end| name.ends_with(end))
+        {
+            true => Self::Tsv,
+            false => Self::Jsonl,
+        }
+    }
+}
+
 pub struct Files {
     format: Format,
     output: Output,

@@ -19,7 +19,7 @@ use haulyard::{
     client::{Connection, jobs::Job as _, kvsweep as client},
     kvsweep::{self, Config},
     proto::{
-        common::v1::JobState,
+        common::v1::{JobInfo, JobState},
         kvsweep::v1::{CreateJobRequest, Job, Options, ReadResultsRequest},
     },
     suite::Selection,
@@ -57,8 +57,9 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 
-    #[arg(long, value_enum, default_value = "jsonl")]
-    format: Format,
+    /// How to write the results [default: tsv if --out is named *.tsv, otherwise jsonl]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
 
     /// Exit with status 1 if fewer keys than this are found
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
@@ -120,7 +121,8 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     if let Some(keys) = &args.keys {
         streams::keep_input(keys, args.out.as_deref())?;
     }
-    let files = Files::create(args.out.as_deref(), args.format)?;
+    let out = args.out.as_deref();
+    let files = Files::create(out, args.format.unwrap_or_else(|| Format::named_by(out)))?;
     let lists_every_key = files.lists_every_key();
     let connection = shell
         .connect(Selection {
@@ -133,17 +135,18 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         (Some(request), None) => client::create(&connection, request).await?,
         (None, _) => Job::get(&connection, args.job.as_deref().unwrap_or_default()).await?,
     };
-    let (id, is_ours) = (job.info().id, args.job.is_none());
-    if is_ours && job.progress.is_some_and(|progress| progress.keys > 0) {
+    let (info, is_ours) = (job.info(), args.job.is_none());
+    let id = &info.id;
+    if is_ours && !info.joined && job.progress.is_some_and(|progress| progress.keys > 0) {
         output::note(format_args!(
             "haulyard: carrying on with job {id}; --fresh starts over"
         ));
     }
 
-    let job = deliver(shell, &connection, &id, is_ours, files).await?;
+    let job = deliver(shell, &connection, &info, is_ours, files).await?;
     if job.info().state() == JobState::Succeeded && is_ours && !args.reading.keep {
         // The output is safe either way, and the copy expires with the job.
-        if let Err(fault) = client::discard(&connection, &id).await {
+        if let Err(fault) = client::discard(&connection, id).await {
             tracing::warn!("the job's copy of the results was not removed: {fault}");
         }
     }
@@ -168,10 +171,11 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
 async fn deliver(
     shell: &Shell,
     connection: &Connection,
-    id: &str,
+    info: &JobInfo,
     is_ours: bool,
     files: Files,
 ) -> Result<Job, Fault> {
+    let id = &info.id;
     let request = ReadResultsRequest {
         id: id.into(),
         format: files.format().into(),
@@ -180,7 +184,7 @@ async fn deliver(
     let mut written = std::pin::pin!(files.write(client::read(connection, request)));
     let shown = async {
         match is_ours {
-            true => follow::follow::<Job>(shell, connection, id).await,
+            true => follow::attend::<Job>(shell, connection, info).await,
             false => follow::watch::<Job>(connection, id).await,
         }
     };
@@ -190,7 +194,14 @@ async fn deliver(
             job if files::has_ended(&job) => written.await,
             job => Ok(job),
         },
-        job = &mut written => job,
+        job = &mut written => {
+            // With nowhere to write, as after `| head`, a server should not go on asking Redis.
+            let is_local = |fault: &Fault| matches!(fault.reason, Reason::SystemError | Reason::DiskFull);
+            if is_ours && !info.joined && job.as_ref().is_err_and(is_local) {
+                let _ = Job::cancel(connection, id).await;
+            }
+            job
+        }
     }
 }
 

@@ -1,10 +1,13 @@
 //! A job's id, which is also the name of its directory.
 
-use std::fmt;
+use std::{fmt, time::SystemTime};
+
+use jiff::{civil::DateTime, tz::Offset};
 
 use crate::base::Fault;
 
 const LONGEST: usize = 128;
+const TIME: &str = "%Y%m%d-%H%M%S";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(String);
@@ -12,8 +15,18 @@ pub struct JobId(String);
 impl JobId {
     /// A new id, as in `20270102-131500-9f3c2ab1`. Such ids sort by age.
     pub fn generate() -> Self {
-        let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        let now = jiff::Timestamp::now().strftime(TIME);
         Self(format!("{now}-{:08x}", rand::random::<u32>()))
+    }
+
+    /// The second in which it was made, if [`JobId::generate`] made it.
+    pub(super) fn generated_in(&self) -> Option<SystemTime> {
+        let (time, random) = self.0.rsplit_once('-')?;
+        u32::from_str_radix(random, 16)
+            .ok()
+            .filter(|_| random.len() == 8)?;
+        let time = Offset::UTC.to_timestamp(DateTime::strptime(TIME, time).ok()?);
+        time.ok()?.try_into().ok()
     }
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
@@ -63,5 +76,21 @@ mod tests {
         }
         let id = JobId::generate();
         assert_eq!(JobId::parse(id.as_str()), Ok(id));
+    }
+
+    #[test]
+    fn only_a_generated_id_tells_its_age() {
+        let made = |text| JobId::parse(text).unwrap().generated_in();
+        let second = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(86_461);
+        assert_eq!(made("19700102-000101-9f3c2ab1"), Some(second));
+        assert!(JobId::generate().generated_in().is_some());
+        for chosen in [
+            "nightly",
+            "19700102-000101",
+            "19700102-000101-orders",
+            "feed-9f3c2ab1",
+        ] {
+            assert_eq!(made(chosen), None, "{chosen}");
+        }
     }
 }

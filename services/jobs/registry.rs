@@ -1,6 +1,11 @@
 //! The calls on one service's jobs: create, get, list, cancel, retry and delete.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
@@ -20,6 +25,9 @@ const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 /// Keeps a page of large jobs within what any client accepts.
 const PAGE_BYTES: usize = 1 << 20;
+
+/// Far more than the time in a generated id can lie before its job's time of creation.
+const ID_LEAD: Duration = Duration::from_secs(60);
 
 pub struct NewJob<W: Work> {
     /// The caller's choice, which makes creating idempotent.
@@ -183,7 +191,7 @@ impl<W: Work> Jobs<W> {
             let _starting = jobs.0.starting.lock();
             let job = jobs.observe(&dir)?;
             if matches!(job.info.state(), JobState::Running | JobState::Succeeded) {
-                return Ok(job);
+                return Ok(joined(job));
             }
             // Its paths and hosts were judged by the rules of whoever made it.
             if job.info.on_server != jobs.is_server() {
@@ -217,7 +225,7 @@ impl<W: Work> Jobs<W> {
 
     fn same_job(&self, id: &JobId, spec: &W::Spec) -> Result<Option<Snapshot<W>>, Fault> {
         match self.observe(&self.job_dir(id)) {
-            Ok(job) if job.spec == *spec => Ok(Some(job)),
+            Ok(job) if job.spec == *spec => Ok(Some(joined(job))),
             Ok(_) => {
                 let message = format!(
                     "job {id} exists with other arguments; choose another id, or delete it"
@@ -229,21 +237,37 @@ impl<W: Work> Jobs<W> {
         }
     }
 
+    /// The newest job with this spec that is young enough to resume.
+    fn newest_equal(&self, spec: &W::Spec) -> Result<Option<(Snapshot<W>, JobDir)>, Fault> {
+        let mut since = SystemTime::now()
+            .checked_sub(W::RESUME_WITHIN)
+            .unwrap_or(SystemTime::UNIX_EPOCH);
+        let mut newest = None;
+        for dir in JobDir::all(&self.0.root)?.into_iter().rev() {
+            // Most ids show that their job is too old, which spares reading it.
+            if dir
+                .id
+                .generated_in()
+                .is_none_or(|made| made + ID_LEAD >= since)
+                && let Ok(job) = self.observe(&dir)
+                && job.spec == *spec
+                && job.info.on_server == self.is_server()
+                && created(&job.info) >= since
+            {
+                since = created(&job.info);
+                newest = Some((job, dir));
+            }
+        }
+        Ok(newest)
+    }
+
     /// Only the newest job with this spec counts: once a later run has finished, an earlier one is stale.
     fn resume_equal(&self, new: &NewJob<W>) -> Result<Option<Snapshot<W>>, Fault> {
-        let newest = JobDir::all(&self.0.root)?
-            .into_iter()
-            .filter_map(|dir| Some((self.observe(&dir).ok()?, dir)))
-            .filter(|(job, _)| job.spec == new.spec && job.info.on_server == self.is_server())
-            .min_by_key(|(job, _)| std::cmp::Reverse(created(&job.info)));
-        let Some((job, dir)) = newest else {
+        let Some((job, dir)) = self.newest_equal(&new.spec)? else {
             return Ok(None);
         };
-        if created(&job.info).elapsed().unwrap_or_default() > W::RESUME_WITHIN {
-            return Ok(None);
-        }
         match job.info.state() {
-            JobState::Running => Ok(self.live_snapshot(&dir.id)),
+            JobState::Running => Ok(self.live_snapshot(&dir.id).map(joined)),
             JobState::Interrupted | JobState::Cancelled => {
                 let slot = Some(self.slot()?);
                 self.restart(dir.claim()?, new.password.clone(), Attempt::Resumed, slot)
@@ -294,10 +318,10 @@ impl<W: Work> Jobs<W> {
         if self.0.context.shutdown.is_cancelled() {
             return Err(Fault::shutting_down());
         }
-        self.0.context.job_slots.clone().try_acquire_owned().map_err(|_| {
-            let message = "the server runs as many jobs as --max-jobs allows; wait for one to end, or cancel one";
-            Fault::new(Reason::TooManyJobs, message)
-        })
+        let message =
+            "the server runs as many jobs as --max-jobs allows; wait for one to end, or cancel one";
+        let slot = self.0.context.job_slots.clone().try_acquire_owned();
+        slot.map_err(|_| Fault::new(Reason::TooManyJobs, message))
     }
 
     fn observe(&self, dir: &JobDir) -> Result<Snapshot<W>, Fault> {
@@ -325,6 +349,12 @@ impl<W: Work> Jobs<W> {
         let jobs = self.clone();
         blocking(move || work(&jobs)).await
     }
+}
+
+/// The reply to a call that found the job, and started nothing.
+fn joined<W: Work>(mut job: Snapshot<W>) -> Snapshot<W> {
+    job.info.joined = job.info.state() == JobState::Running;
+    job
 }
 
 fn created(info: &JobInfo) -> SystemTime {

@@ -2,21 +2,43 @@
 
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use super::{Attempt, Jobs, Work, directory::JobDir, expiry::expire};
-use crate::{base::Fault, proto::common::v1::JobState};
+use crate::{
+    base::{Fault, chore::take_turn},
+    proto::common::v1::JobState,
+};
 
 /// How soon a job is taken over from another server that has stopped, as in an overlapping restart.
 const TAKEOVER_INTERVAL: Duration = Duration::from_secs(3);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
+type Chore<W> = fn(&Jobs<W>) -> Result<(), Fault>;
+
 impl<W: Work> Jobs<W> {
-    /// Runs until the shutdown, and expires jobs at least once.
+    /// Runs until the shutdown. `open` has just looked for interrupted jobs.
     pub(super) async fn keep_up(self) {
-        tokio::join!(
-            self.repeat(EXPIRY_INTERVAL, |jobs| expire::<W>(&jobs.0.root)),
-            self.repeat(TAKEOVER_INTERVAL, |jobs| jobs
-                .resume_interrupted(JobDir::has_progress)),
-        );
+        let expiry = async {
+            self.attend(Self::expire_if_due).await;
+            self.repeat(EXPIRY_INTERVAL, Self::expire_if_due).await;
+        };
+        let takeover = self.repeat(TAKEOVER_INTERVAL, |jobs| {
+            jobs.resume_interrupted(JobDir::has_progress)
+        });
+        tokio::join!(expiry, takeover);
+    }
+
+    /// Blocks. Expiry reads every record, which a command that runs each minute should not wait for.
+    fn expire_if_due(&self) -> Result<(), Fault> {
+        let (root, retention) = (&self.0.root, self.0.context.job_retention);
+        match take_turn(
+            &root.with_extension("expired"),
+            EXPIRY_INTERVAL.min(retention),
+        ) {
+            true => expire::<W>(root),
+            false => Ok(()),
+        }
     }
 
     /// Blocks. Only a server resumes jobs, and only those that a server made.
@@ -33,11 +55,11 @@ impl<W: Work> Jobs<W> {
                 dir.observe::<W>()
                     .is_ok_and(|job| job.info.on_server && job.info.state() == state)
             };
+            // Under our own lock it shows as running, unless it was cancelled meanwhile.
             if ours_and(JobState::Interrupted)
                 && !self.0.live.lock().contains_key(&dir.id)
                 && !self.0.context.shutdown.is_cancelled()
                 && let Ok(claim) = dir.claim()
-                // Under our own lock it shows as running, unless it was cancelled meanwhile.
                 && ours_and(JobState::Running)
             {
                 let password = claim.password();
@@ -54,22 +76,16 @@ impl<W: Work> Jobs<W> {
         Ok(())
     }
 
-    async fn repeat(&self, interval: Duration, chore: fn(&Self) -> Result<(), Fault>) {
-        loop {
-            if let Err(fault) = self.on_disk(chore).await {
-                tracing::warn!(service = W::SERVICE, "cannot look after the jobs: {fault}");
-            }
-            let pause = tokio::time::sleep(interval);
-            if self
-                .0
-                .context
-                .shutdown
-                .run_until_cancelled(pause)
-                .await
-                .is_none()
-            {
-                return;
-            }
+    async fn repeat(&self, interval: Duration, chore: Chore<W>) {
+        let pause = || self.0.context.shutdown.run_until_cancelled(sleep(interval));
+        while pause().await.is_some() {
+            self.attend(chore).await;
+        }
+    }
+
+    async fn attend(&self, chore: Chore<W>) {
+        if let Err(fault) = self.on_disk(chore).await {
+            tracing::warn!(service = W::SERVICE, "cannot look after the jobs: {fault}");
         }
     }
 }

@@ -112,7 +112,9 @@ type JobInfo struct {
 	// A server made it, and resumes it. Otherwise a command ran it in its own process.
 	OnServer bool `protobuf:"varint,8,opt,name=on_server,json=onServer,proto3" json:"on_server,omitempty"`
 	// How long it is kept once it has stopped, as its maker's `--job-retention` said.
-	Retention     *durationpb.Duration `protobuf:"bytes,9,opt,name=retention,proto3" json:"retention,omitempty"`
+	Retention *durationpb.Duration `protobuf:"bytes,9,opt,name=retention,proto3" json:"retention,omitempty"`
+	// Only in the reply to a call that creates or retries a job: it was running already, so others may want it too.
+	Joined        bool `protobuf:"varint,10,opt,name=joined,proto3" json:"joined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,11 +212,18 @@ func (x *JobInfo) GetRetention() *durationpb.Duration {
 	return nil
 }
 
+func (x *JobInfo) GetJoined() bool {
+	if x != nil {
+		return x.Joined
+	}
+	return false
+}
+
 var File_haulyard_common_v1_job_proto protoreflect.FileDescriptor
 
 const file_haulyard_common_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x1chaulyard/common/v1/job.proto\x12\x12haulyard.common.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ehaulyard/common/v1/error.proto\"\x8c\x03\n" +
+	"\x1chaulyard/common/v1/job.proto\x12\x12haulyard.common.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ehaulyard/common/v1/error.proto\"\xa4\x03\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x122\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1c.haulyard.common.v1.JobStateR\x05state\x12 \n" +
@@ -225,7 +234,9 @@ const file_haulyard_common_v1_job_proto_rawDesc = "" +
 	"createTime\x125\n" +
 	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1b\n" +
 	"\ton_server\x18\b \x01(\bR\bonServer\x127\n" +
-	"\tretention\x18\t \x01(\v2\x19.google.protobuf.DurationR\tretention*\xb9\x01\n" +
+	"\tretention\x18\t \x01(\v2\x19.google.protobuf.DurationR\tretention\x12\x16\n" +
+	"\x06joined\x18\n" +
+	" \x01(\bR\x06joined*\xb9\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11JOB_STATE_RUNNING\x10\x01\x12\x17\n" +

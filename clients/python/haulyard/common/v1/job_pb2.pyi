@@ -75,6 +75,7 @@ class JobInfo(google.protobuf.message.Message):
     END_TIME_FIELD_NUMBER: builtins.int
     ON_SERVER_FIELD_NUMBER: builtins.int
     RETENTION_FIELD_NUMBER: builtins.int
+    JOINED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Names the job within its service."""
     state: global___JobState.ValueType
@@ -87,6 +88,8 @@ class JobInfo(google.protobuf.message.Message):
     """Why it failed."""
     on_server: builtins.bool
     """A server made it, and resumes it. Otherwise a command ran it in its own process."""
+    joined: builtins.bool
+    """Only in the reply to a call that creates or retries a job: it was running already, so others may want it too."""
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it was created."""
@@ -111,8 +114,9 @@ class JobInfo(google.protobuf.message.Message):
         end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         on_server: builtins.bool = ...,
         retention: google.protobuf.duration_pb2.Duration | None = ...,
+        joined: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "end_time", b"end_time", "retention", b"retention"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "description", b"description", "end_time", b"end_time", "id", b"id", "message", b"message", "on_server", b"on_server", "reason", b"reason", "retention", b"retention", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "description", b"description", "end_time", b"end_time", "id", b"id", "joined", b"joined", "message", b"message", "on_server", b"on_server", "reason", b"reason", "retention", b"retention", "state", b"state"]) -> None: ...
 
 global___JobInfo = JobInfo

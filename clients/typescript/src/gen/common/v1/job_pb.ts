@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file haulyard/common/v1/job.proto.
  */
 export const file_haulyard_common_v1_job: GenFile = /*@__PURE__*/
-  fileDesc("ChxoYXVseWFyZC9jb21tb24vdjEvam9iLnByb3RvEhJoYXVseWFyZC5jb21tb24udjEiuQIKB0pvYkluZm8SCgoCaWQYASABKAkSKwoFc3RhdGUYAiABKA4yHC5oYXVseWFyZC5jb21tb24udjEuSm9iU3RhdGUSEwoLZGVzY3JpcHRpb24YAyABKAkSDwoHbWVzc2FnZRgEIAEoCRIvCgZyZWFzb24YBSABKA4yHy5oYXVseWFyZC5jb21tb24udjEuRXJyb3JSZWFzb24SLwoLY3JlYXRlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglvbl9zZXJ2ZXIYCCABKAgSLAoJcmV0ZW50aW9uGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uKrkBCghKb2JTdGF0ZRIZChVKT0JfU1RBVEVfVU5TUEVDSUZJRUQQABIVChFKT0JfU1RBVEVfUlVOTklORxABEhcKE0pPQl9TVEFURV9TVUNDRUVERUQQAhIYChRKT0JfU1RBVEVfSU5DT01QTEVURRADEhQKEEpPQl9TVEFURV9GQUlMRUQQBBIXChNKT0JfU1RBVEVfQ0FOQ0VMTEVEEAUSGQoVSk9CX1NUQVRFX0lOVEVSUlVQVEVEEAZCDEIISm9iUHJvdG9QAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_haulyard_common_v1_error]);
+  fileDesc("ChxoYXVseWFyZC9jb21tb24vdjEvam9iLnByb3RvEhJoYXVseWFyZC5jb21tb24udjEiyQIKB0pvYkluZm8SCgoCaWQYASABKAkSKwoFc3RhdGUYAiABKA4yHC5oYXVseWFyZC5jb21tb24udjEuSm9iU3RhdGUSEwoLZGVzY3JpcHRpb24YAyABKAkSDwoHbWVzc2FnZRgEIAEoCRIvCgZyZWFzb24YBSABKA4yHy5oYXVseWFyZC5jb21tb24udjEuRXJyb3JSZWFzb24SLwoLY3JlYXRlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglvbl9zZXJ2ZXIYCCABKAgSLAoJcmV0ZW50aW9uGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg4KBmpvaW5lZBgKIAEoCCq5AQoISm9iU3RhdGUSGQoVSk9CX1NUQVRFX1VOU1BFQ0lGSUVEEAASFQoRSk9CX1NUQVRFX1JVTk5JTkcQARIXChNKT0JfU1RBVEVfU1VDQ0VFREVEEAISGAoUSk9CX1NUQVRFX0lOQ09NUExFVEUQAxIUChBKT0JfU1RBVEVfRkFJTEVEEAQSFwoTSk9CX1NUQVRFX0NBTkNFTExFRBAFEhkKFUpPQl9TVEFURV9JTlRFUlJVUFRFRBAGQgxCCEpvYlByb3RvUAFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_haulyard_common_v1_error]);
 
 /**
  * What every job has, whichever service runs it.
@@ -84,6 +84,13 @@ export type JobInfo = Message<"haulyard.common.v1.JobInfo"> & {
    * @generated from field: google.protobuf.Duration retention = 9;
    */
   retention?: Duration;
+
+  /**
+   * Only in the reply to a call that creates or retries a job: it was running already, so others may want it too.
+   *
+   * @generated from field: bool joined = 10;
+   */
+  joined: boolean;
 };
 
 /**
