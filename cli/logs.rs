@@ -20,7 +20,7 @@ pub struct Options {
     )]
     log_level: Option<LevelFilter>,
 
-    /// [default: json for serve when not on a terminal, otherwise text]
+    /// How logs are written [default: json for serve when not on a terminal, otherwise text]
     #[arg(
         long,
         global = true,

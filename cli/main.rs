@@ -13,6 +13,7 @@ mod serve;
 mod settings;
 mod shell;
 mod sweep;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -58,6 +59,7 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(haulyard completions bash)")]
     Completions {
+        /// The shell to complete in
         shell: clap_complete::Shell,
     },
 }
@@ -79,11 +81,13 @@ fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode, Fault> {
-    let mut root = without_variable_values(Cli::command());
+    let mut root = usage::without_variable_values(Cli::command());
     let matches = root
         .try_get_matches_from_mut(std::env::args_os())
-        .unwrap_or_else(|error| settings::without_password(error).exit());
-    settings::refuse_unknown_variables(&root)?;
+        .unwrap_or_else(|error| {
+            usage::naming_variable(usage::without_password(error), &root).exit()
+        });
+    usage::refuse_unknown_variables(&root)?;
     let Cli { command, globals } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     raise_file_limit();
@@ -91,7 +95,7 @@ async fn run() -> Result<ExitCode, Fault> {
         return serve::run().await;
     }
     if globals.server.is_some() {
-        settings::refuse_server_settings(&matches)?;
+        usage::refuse_server_settings(&matches)?;
     }
     logs::start(&globals.logs, logs::Use::Command);
     let shell = Shell::new(globals)?;
@@ -112,16 +116,6 @@ async fn run() -> Result<ExitCode, Fault> {
         }
     };
     shell.run(Box::pin(command)).await
-}
-
-/// `--help` would show what each variable holds, and a URL may hold a password.
-fn without_variable_values(command: clap::Command) -> clap::Command {
-    command
-        .mut_args(|arg| {
-            let takes_values = arg.get_action().takes_values();
-            arg.hide_env_values(takes_values)
-        })
-        .mut_subcommands(without_variable_values)
 }
 
 /// The usual soft limit of 1,024 is less than one job with 256 connections needs.

@@ -8,32 +8,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{
-    Arg, ArgMatches, Command, CommandFactory, FromArgMatches,
-    error::{ContextKind, ContextValue},
-    parser::ValueSource,
-};
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, parser::ValueSource};
 use haulyard::{
-    base::{Fault, IoContext},
+    base::{Fault, small},
     fetch::Feed,
 };
 use toml::{Table, Value};
 
-use crate::{Cli, serve, shell::Globals};
+use crate::{Cli, serve, shell::Globals, usage::without_password};
 
 /// The file's tables. Each holds the flags under the `--help` heading of the same name.
 const SECTIONS: [&str; 4] = ["fetch", "chunkstore", "kvsweep", "iplocate"];
 /// Flags of `serve` that are not the server's settings.
 const NOT_IN_FILE: [&str; 4] = ["config", "server", "json", "help"];
-/// Variables that no flag reads: secrets, which a flag would show to every user of the machine,
-/// and the tests' data.
-const WITHOUT_FLAG: [&str; 4] = [
-    "HAULYARD_TOKEN",
-    "HAULYARD_PASSWORD",
-    "HAULYARD_STORE_PASSWORD",
-    "HAULYARD_PUBLIC_DATA",
-];
-
 /// A service's settings as its variables and defaults give them.
 pub fn defaults<T: clap::Args>() -> T {
     let matches = T::augment_args(Command::new("haulyard")).get_matches_from(["haulyard"]);
@@ -64,8 +51,7 @@ pub fn for_serve() -> Result<(serve::Args, Globals), Fault> {
     };
     let mut feeds = Vec::new();
     if let Some(path) = path {
-        let bytes = std::fs::read(path).doing(|| format!("read {}", path.display()))?;
-        let mut table = parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(in_file)?;
+        let mut table = parse(&small::read_text(path)?).map_err(in_file)?;
         feeds = take_feeds(&mut table).map_err(in_file)?;
         let serve = root.find_subcommand("serve").expect("serve is a command");
         words.extend(as_flags(table, serve, given).map_err(in_file)?);
@@ -80,33 +66,6 @@ pub fn for_serve() -> Result<(serve::Args, Globals), Fault> {
     };
     args.fetch.feeds = feeds;
     Ok((args, globals))
-}
-
-/// With `--server`, a flag that sets up the service would be ignored, so it is refused.
-pub fn refuse_server_settings(mut matches: &ArgMatches) -> Result<(), Fault> {
-    let root = Cli::command();
-    let serve = root.find_subcommand("serve").expect("serve is a command");
-    let settings: Vec<_> = serve
-        .get_arguments()
-        .filter(|arg| section(arg).is_some())
-        .collect();
-    let mut command = &root;
-    while let Some((name, inner)) = matches.subcommand() {
-        (command, matches) = (command.find_subcommand(name).expect("it was parsed"), inner);
-        for arg in command.get_arguments() {
-            if let Some(long) = arg.get_long()
-                && settings.iter().any(|setting| {
-                    setting.get_long() == Some(long) && setting.get_env() == arg.get_env()
-                })
-                && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
-            {
-                return Err(Fault::bad_request(format!(
-                    "--{long} is a setting of the server; give it to `haulyard serve`, or leave out --server"
-                )));
-            }
-        }
-    }
-    Ok(())
 }
 
 /// The parser's own message quotes the line, which may hold a password.
@@ -193,55 +152,12 @@ fn as_flags(table: Table, serve: &Command, given: &ArgMatches) -> Result<Vec<OsS
     Ok(flags)
 }
 
-fn section(arg: &Arg) -> Option<&'static str> {
+/// The service that this is a setting of, if any.
+pub fn section(arg: &Arg) -> Option<&'static str> {
     let heading = arg.get_help_heading()?;
     SECTIONS
         .into_iter()
         .find(|section| section.eq_ignore_ascii_case(heading))
-}
-
-/// A misspelt `HAULYARD_SERVER` would otherwise send the work to the wrong place.
-pub fn refuse_unknown_variables(root: &Command) -> Result<(), Fault> {
-    fn reads(command: &Command, name: &str) -> bool {
-        command
-            .get_arguments()
-            .any(|arg| arg.get_env().is_some_and(|variable| variable == name))
-            || command.get_subcommands().any(|inner| reads(inner, name))
-    }
-    for (name, _) in std::env::vars_os() {
-        let name = name.to_string_lossy();
-        // Kubernetes sets such names for every Service whose own name starts with "haulyard".
-        let service_link =
-            name.ends_with("_SERVICE_HOST") || name.ends_with("_PORT") || name.contains("_PORT_");
-        if name.starts_with("HAULYARD_")
-            && !service_link
-            && !WITHOUT_FLAG.contains(&&*name)
-            && !reads(root, &name)
-        {
-            return Err(Fault::bad_request(format!(
-                "there is no setting {name}; `haulyard serve --help` lists them"
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// clap quotes a value that it refuses, and one with an `@` may be a URL with a password.
-pub fn without_password(mut error: clap::Error) -> clap::Error {
-    for kind in [
-        ContextKind::InvalidValue,
-        ContextKind::InvalidArg,
-        ContextKind::InvalidSubcommand,
-    ] {
-        if error
-            .get(kind)
-            .is_some_and(|value| value.to_string().contains('@'))
-        {
-            error.insert(kind, ContextValue::String("...@...".into()));
-            error.remove(ContextKind::Suggested);
-        }
-    }
-    error
 }
 
 fn first_paragraph(error: &clap::Error) -> String {

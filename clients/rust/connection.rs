@@ -58,21 +58,15 @@ impl Connection {
         let channel = channel(&address, || {
             tls::client(credentials.ca_file.as_deref(), identity)
         })?;
-        let service = tower::service_fn(move |request| super::resend::send(channel.clone(), request))
-.map_request(move |mut request: Request<Body>| {
-                request.headers_mut().extend(authorization.clone().map(|value| (AUTHORIZATION, value)));
-                request
-            })
-            .map_err(move |error| {
-                let cause = root_cause(&error);
-                if cause == tonic::TimeoutExpired(()).to_string() {
-                    return Fault::new(Reason::DeadlineExceeded, "the call's deadline passed").into();
-                }
-                let message = format!(
-                    "cannot reach a Haulyard server at {address}: {cause}; check that it runs there, and that the address starts with https:// if it uses TLS"
-                );
-                Fault::new(Reason::ServerUnreachable, message).into()
-            });
+        let authorize = move |mut request: Request<Body>| {
+            let header = authorization.clone().map(|value| (AUTHORIZATION, value));
+            request.headers_mut().extend(header);
+            request
+        };
+        let service =
+            tower::service_fn(move |request| super::resend::send(channel.clone(), request))
+                .map_request(authorize)
+                .map_err(move |error| unanswered(&address, &error).into());
         Ok(Self(BoxCloneSyncService::new(service)))
     }
 
@@ -120,6 +114,22 @@ impl Service<Request<Body>> for Connection {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         self.0.call(request)
     }
+}
+
+fn unanswered(address: &Address, error: &tonic::transport::Error) -> Fault {
+    let cause = root_cause(error);
+    if cause == tonic::TimeoutExpired(()).to_string() {
+        return Fault::new(Reason::DeadlineExceeded, "the call's deadline passed");
+    }
+    let tls = match address {
+        Address::Tcp { tls: false, .. } => ", and write https:// before the address if it uses TLS",
+        Address::Tcp { tls: true, .. } => ", with TLS",
+        Address::Unix(_) => "",
+    };
+    let message = format!(
+        "cannot reach a Haulyard server at {address}: {cause}; check that it runs there{tls}"
+    );
+    Fault::new(Reason::ServerUnreachable, message)
 }
 
 fn bearer(token: &Secret) -> Result<HeaderValue, Fault> {

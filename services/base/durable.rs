@@ -23,6 +23,10 @@ pub fn create_dir_all(dir: &Path) -> io::Result<()> {
     }
     create_dir_all(parent(dir))?;
     match fs::create_dir(dir) {
+        Err(_) if dir.is_file() => Err(io::Error::new(
+            io::ErrorKind::NotADirectory,
+            format!("{} is a file, not a directory", dir.display()),
+        )),
         Err(error) if !dir.is_dir() => Err(error),
         _ => sync_dir(parent(dir)),
     }

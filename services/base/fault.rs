@@ -131,7 +131,10 @@ impl From<Status> for Fault {
             Code::Unimplemented | Code::NotFound => Reason::NotSupported,
             _ => Reason::Internal,
         };
-        Self::new(reason, format!("{}: {}", status.code(), status.message()))
+        Self::new(
+            reason,
+            format!("{} ({:?})", status.message(), status.code()),
+        )
     }
 }
 

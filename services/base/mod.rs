@@ -16,6 +16,7 @@ pub mod remote;
 pub mod roots;
 pub mod s3;
 pub mod secret;
+pub mod small;
 pub mod streams;
 pub mod text;
 pub mod tls;

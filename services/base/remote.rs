@@ -10,6 +10,7 @@ use url::Url;
 
 use super::{Fault, Reason, Secret};
 
+const LONGEST: usize = 8192;
 const ESCAPES: &str = "in a user name, password or path, write @ as %40, # as %23 and ? as %3F, and in a password / as %2F";
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,10 @@ impl Remote {
     /// Parses a URL whose scheme is one of `schemes`, of which the first is the usual one.
     pub fn parse(text: &str, schemes: &[&str]) -> Result<Self, Fault> {
         let bad = |why: String| Fault::new(Reason::BadUrl, format!("the URL {why}"));
+        // It is stored with its job, and shown in every listing.
+        if text.len() > LONGEST {
+            return Err(bad("is longer than 8,192 bytes".into()));
+        }
         let scheme = text
             .trim_start()
             .split_once("://")

@@ -183,6 +183,10 @@ impl Sink {
             }
             // A symbolic link stays, and the file that it points to is replaced.
             Ok(_) => Staged::create(&fs::canonicalize(path)?, 0o666).map(Self::Staged),
+            // Otherwise this would fail only when the whole output has been made.
+            Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                Err(io::Error::other("it names a directory; give a file"))
+            }
             Err(_) => Staged::create(path, 0o666).map(Self::Staged),
         }
     }

@@ -1,6 +1,6 @@
 //! TLS settings from PEM files. Certificates are always verified.
 
-use std::{fmt::Display, fs, path::Path, sync::Arc};
+use std::{fmt::Display, path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier,
@@ -10,7 +10,7 @@ use rustls::{
     server::WebPkiClientVerifier,
 };
 
-use super::{Fault, IoContext, Reason};
+use super::{Fault, Reason, small};
 
 /// The files of a certificate chain and its private key.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,7 @@ fn authorities(path: &Path) -> Result<RootCertStore, Fault> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    CertificateDer::pem_slice_iter(&read(path)?)
+    CertificateDer::pem_slice_iter(&small::read(path)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty())
@@ -88,12 +88,8 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Fault> {
     // The parser's own errors quote the file.
-    PrivateKeyDer::from_pem_slice(&read(path)?)
+    PrivateKeyDer::from_pem_slice(&small::read(path)?)
         .map_err(|_| unusable(path, "it holds no unencrypted PEM private key"))
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, Fault> {
-    fs::read(path).doing(|| format!("read {}", path.display()))
 }
 
 fn unusable(path: &Path, why: impl Display) -> Fault {

@@ -1,7 +1,7 @@
 //! The server's certificate, and who may call it. The files are read again every second, so both
 //! can be renewed while it runs.
 
-use std::{convert::Infallible, fs, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use http::{HeaderMap, header::AUTHORIZATION};
@@ -9,7 +9,7 @@ use rustls::ServerConfig;
 use subtle::ConstantTimeEq;
 
 use super::{Config, Shared, listen::Peer, methods::Access};
-use crate::base::{Fault, IoContext, Reason, Secret, blocking, tls};
+use crate::base::{Fault, Reason, Secret, blocking, small, tls};
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -135,7 +135,7 @@ impl Credentials {
             read_token_file,
             &self.shared.token_file,
         ]
-        .map(|path| fs::read(path.as_ref()?).ok())
+        .map(|path| small::read(path.as_ref()?).ok())
     }
 
     fn reload(&self) {
@@ -186,8 +186,7 @@ pub fn read_tokens(path: Option<&Path>) -> Result<Vec<Secret>, Fault> {
     let Some(path) = path else {
         return Ok(Vec::new());
     };
-    let bytes = fs::read(path).doing(|| format!("read {}", path.display()))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = small::read_text(path)?;
     let mut tokens = Vec::new();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         if line.starts_with('#') {

@@ -76,6 +76,17 @@ impl Server {
             .files
             .clone()
             .unwrap_or_else(|| plain.data_dir.join("files"));
+        if files.is_file() {
+            let message = format!(
+                "--files takes a directory, and {} is a file",
+                files.display()
+            );
+            return Err(Fault::bad_request(message));
+        }
+        // A mistyped file would otherwise show only in the first job that needs TLS.
+        if shared.ca_file.is_some() {
+            plain.dialer.tls()?;
+        }
         let context = Context {
             role: Role::Server,
             files: FileRoot::Under(

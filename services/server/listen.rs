@@ -63,9 +63,13 @@ impl Listener {
                 bind_tcp(found).map(Self::Tcp)
             }
         };
+        let remedy = "stop it, or choose another with --listen";
         bound.map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse => {
-                let message = format!("cannot {}: another program has that address; stop it, or choose another with --listen", doing());
+                let message = format!(
+                    "cannot {}: another program has that address; {remedy}",
+                    doing()
+                );
                 Fault::new(Reason::InUse, message)
             }
             _ => Fault::io(doing(), &error),

@@ -67,7 +67,9 @@ impl Router {
     ) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
         let service = request.uri().path().split('/').nth(1).unwrap_or_default();
         let Some((name, place)) = self.place(service) else {
-            let message = format!("this server does not run {service}");
+            let message = format!(
+                "this server does not run {service}; check the address, and which services `haulyard serve` was given"
+            );
             return std::future::ready(refusal(Reason::NotSupported, message)).boxed();
         };
         if let Some(mounted) = place.get() {

@@ -284,7 +284,11 @@ impl Greeter {
                         return Err(refused(&error));
                     }
                     Ok(Err(error)) => return Err(broken(endpoint, &Broken::Io(error))),
-                    Err(_) => return Err(broken(endpoint, &Broken::Silent(self.patience))),
+                    Err(_) => {
+                        let mut fault = broken(endpoint, &Broken::Silent(self.patience));
+                        fault.message += "; if it has no TLS, write redis://";
+                        return Err(fault);
+                    }
                 }
             }
         };
