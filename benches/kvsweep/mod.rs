@@ -373,21 +373,12 @@ fn memory(report: &mut Report) {
 
 fn peak_megabytes(mut command: Command) -> impl FnMut() -> f64 {
     move || {
-        let (mut process, mut peak) = (command.start(), 0.0);
+        let (mut process, mut peak) = (command.start(), 0);
         while process.is_running() {
-            let status =
-                fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
-            let kilobytes = status.lines().find_map(|line| {
-                line.strip_prefix("VmHWM:")?
-                    .trim()
-                    .strip_suffix(" kB")?
-                    .parse()
-                    .ok()
-            });
-            peak = kilobytes.unwrap_or(peak);
+            peak = process.peak_memory_if_alive().unwrap_or(peak);
             std::thread::sleep(Duration::from_millis(10));
         }
         process.wait().ok();
-        peak * 1024.0 / 1e6
+        peak as f64 / 1e6
     }
 }

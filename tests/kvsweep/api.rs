@@ -8,19 +8,19 @@ use haulyard::{
         jobs::{self, Job as _},
         kvsweep as client,
     },
-    proto::{
-        common::v1::JobState,
-        kvsweep::v1::{
-            CreateJobRequest, Job, KeyResult, KeyStatus, Options, ReadResultsRequest,
-            ReadResultsResponse, UploadKeysRequest,
-        },
+    proto::kvsweep::v1::{
+        CreateJobRequest, Job, KeyResult, KeyStatus, Options, ReadResultsRequest,
+        ReadResultsResponse, UploadKeysRequest,
     },
 };
 use prost::Message;
 use redis::Commands;
 use serde_json::json;
 
-use crate::support::{Sandbox, free_port, random_bytes, redis::Redis};
+use crate::support::{
+    Sandbox, free_port, random_bytes,
+    redis::{Redis, RedisProxy},
+};
 
 const SWEEP: &str = "haulyard.kvsweep.v1.KvSweepService/Sweep";
 
@@ -121,27 +121,29 @@ async fn results_stream_while_the_job_runs_from_any_position_and_by_round() {
     let server = sandbox.serve(["kvsweep"]);
     let connection = server.connection();
     let names = (0..3000).map(|n| format!("key:{n}")).chain(["hash".into()]);
+    let proxy = RedisProxy::gated(redis.port, 2000);
     let create = CreateJobRequest {
+        url: proxy.url(),
         options: Some(Options {
-            rate: 2000,
+            rate: 4000,
             ..Options::default()
         }),
         ..request(&redis, names)
     };
     client::create(&connection, create).await.unwrap();
 
-    let all = read(&connection, "", 0).await.unwrap();
+    // The job can end only once results have come.
+    let from_the_start = ReadResultsRequest {
+        id: "job".into(),
+        ..Default::default()
+    };
+    let all = client::read(&connection, from_the_start).inspect_ok(|response| {
+        if !response.results.is_empty() {
+            proxy.move_gate(None);
+        }
+    });
+    let all: Vec<_> = all.try_collect().await.unwrap();
     assert_eq!(keys(&all).len(), 3001);
-    let first = all
-        .iter()
-        .position(|response| !response.results.is_empty())
-        .unwrap();
-    assert!(
-        all[first..]
-            .iter()
-            .filter_map(|response| response.job.as_ref())
-            .any(|job| job.info().state() == JobState::Running)
-    );
     for (index, response) in all
         .iter()
         .enumerate()

@@ -63,7 +63,7 @@ fn truncated_compressed_list_makes_no_job() {
 }
 
 #[test]
-fn output_goes_to_standard_output_or_is_compressed_by_its_extension() {
+fn output_goes_to_standard_output_or_to_a_file_whose_name_gives_its_form() {
     let (redis, sweeper) = (Redis::start(), Sweeper::numbered(1));
     redis.fill(1);
     let sweep = |more| {
@@ -76,6 +76,11 @@ fn output_goes_to_standard_output_or_is_compressed_by_its_extension() {
     let ran = sweep("");
     assert_eq!(ran.text(), line);
     assert!(ran.stderr.ends_with("1 found, 0 missing, 0 failed\n"));
+
+    sweep("--out out.TSV");
+    assert_eq!(sweeper.read("out.TSV"), "key:0\tvalue:0\n");
+    sweep("--out out.tsv --format jsonl");
+    assert_eq!(sweeper.read("out.tsv"), line);
 
     sweep("--out out.zst");
     let packed = fs::File::open(sweeper.sandbox.path("out.zst")).unwrap();

@@ -9,7 +9,6 @@ use super::{
 use crate::support::{
     RunExt, free_port,
     redis::{Faults, Recurring, Redis, RedisProxy},
-    wait_until,
 };
 
 fn behind(faults: Faults, keys: usize) -> (Redis, RedisProxy) {
@@ -100,13 +99,12 @@ fn false_nils_never_empty_or_hide_a_structure() {
 fn source_that_goes_blank_is_not_believed() {
     let (_redis, proxy) = behind(Faults::default(), 4000);
     let sweeper = Sweeper::numbered(4000);
-    let mut sweep = sweeper.command(&proxy.url(), "--rate 4000").start();
-    wait_until("some keys to be read", || proxy.state().values > 3500);
+    proxy.move_gate(Some(3000));
+    let mut sweep = sweeper.command(&proxy.url(), "").start();
+    proxy.wait_at_gate();
     proxy.state().faults.false_nils = 1.0;
-    sweeper.wait_for_job(|progress| {
-        progress["rounds"].as_array().unwrap().len() > 4
-            || progress["open"] == 0 && progress["keys"] != 0
-    });
+    proxy.move_gate(None);
+    sweeper.wait_for_job(|progress| progress["rounds"].as_array().unwrap().len() > 4);
     proxy.state().faults.false_nils = 0.0;
     sweep.wait().ok();
     sweeper.expect(4000, 4000);

@@ -5,7 +5,9 @@ mod api;
 mod cluster;
 mod command;
 mod faults;
+mod large;
 mod recovery;
+mod sharing;
 mod values;
 
 use std::{collections::BTreeMap, fs, process::Command};
@@ -126,10 +128,6 @@ impl Sweeper {
                 .pop()
                 .filter(|job| condition(&job["progress"]))
         })
-    }
-
-    fn wait_until_found(&self, keys: u64) -> Value {
-        self.wait_for_job(|progress| progress["found"].as_u64() >= Some(keys))
     }
 }
 

@@ -23,12 +23,29 @@ fn saved(settings: &str, keys: usize) -> Redis {
     redis
 }
 
+/// Only results that a checkpoint covers are printed, and the rate leaves time for one before the gate.
+/// The first of them is then changed in Redis, so that a sweep which starts over gets it wrong.
+fn kill_after_a_checkpoint(sweeper: &Sweeper, redis: &Redis, proxy: &RedisProxy, more: &str) {
+    let words = format!("sweep {} --keys keys.txt --rate 30000 {more}", proxy.url());
+    let mut sweep = sweeper.haulyard(&words).start();
+    wait_until("a checkpoint", || sweep.stdout().contains('\n'));
+    sweep.kill();
+    let printed = sweep.stdout();
+    redis.run(&format!(
+        "SET {} changed",
+        printed.split('"').nth(3).unwrap()
+    ));
+    proxy.move_gate(None);
+}
+
 #[test]
 fn redis_restarts_in_mid_job() {
     let (mut redis, sweeper) = (saved(SLOW_LOAD, 20_000), Sweeper::numbered(21_000));
-    let mut sweep = sweeper.command(&redis.url(), "--rate 15000").start();
-    wait_until("the sweep to begin", || redis.calls("mget") > 10);
+    let proxy = RedisProxy::gated(redis.port, 2500);
+    let mut sweep = sweeper.command(&proxy.url(), "").start();
+    proxy.wait_at_gate();
     redis.restart();
+    proxy.move_gate(None);
     let ran = sweep.wait().ok();
     sweeper.expect(20_000, 21_000);
     assert!(total(&progress(&ran), "errors") > 0);
@@ -36,7 +53,9 @@ fn redis_restarts_in_mid_job() {
 
 #[test]
 fn sentinel_fails_over_in_mid_job() {
-    let (mut primary, sweeper) = (Redis::start(), Sweeper::numbered(21_000));
+    // The primary cannot confirm an absent key, so the job cannot end before the failover.
+    let mut primary = Redis::with("rename-command TYPE \"\"");
+    let sweeper = Sweeper::numbered(21_000);
     primary.fill(20_000);
     let replica = Redis::replica_of(&primary);
     let sentinel = Redis::sentinel(&primary);
@@ -56,7 +75,7 @@ fn sentinel_fails_over_in_mid_job() {
 
     sweeper.sweep(&url, "--replicas");
     sweeper.expect(20_000, 21_000);
-    assert_eq!(primary.calls("mget") + primary.calls("type"), 0);
+    assert_eq!(primary.calls("mget"), 0);
     sweeper
         .command(&sentinel.url(), "")
         .run()
@@ -66,53 +85,42 @@ fn sentinel_fails_over_in_mid_job() {
         .run()
         .fails(1, "");
 
-    let before = replica.calls("mget");
+    let before = replica.calls("type");
     let mut sweep = sweeper.command(&url, "--rate 15000").start();
     wait_until("the sweep to begin", || primary.calls("mget") > 10);
     primary.process.kill();
     sweep.wait().ok();
     sweeper.expect(20_000, 21_000);
-    assert!(replica.calls("mget") > before);
+    assert!(replica.calls("type") > before);
 }
 
 #[test]
 fn killed_command_carries_on_where_it_was() {
     let (redis, sweeper) = (saved("", 30_000), Sweeper::numbered(30_500));
-    let proxy = RedisProxy::start(redis.port, 1, Faults::default());
-    let mut sweep = sweeper.command(&proxy.url(), "--rate 15000").start();
-    let job = sweeper.wait_until_found(15_000);
-    sweep.kill();
-    assert!(!sweeper.sandbox.path("out").exists());
-
-    let ran = sweeper.command(&proxy.url(), "--rate 15000").run().ok();
+    let proxy = RedisProxy::gated(redis.port, 20_000);
+    kill_after_a_checkpoint(&sweeper, &redis, &proxy, "");
+    sweeper.sweep(&proxy.url(), "--rate 30000");
     sweeper.expect(30_000, 30_500);
-    assert_eq!(job_id(&ran), job["info"]["id"]);
-    assert!(proxy.state().values < 30_500 + 14_000, "it started over");
+    assert_eq!(sweeper.haulyard("job ls --json").run().json().len(), 1);
 }
 
 #[test]
 fn interrupted_command_resumes_only_with_the_same_keys_and_without_fresh() {
     let (redis, sweeper) = (saved("", 6000), Sweeper::numbered(6000));
-    let mut sweep = sweeper.command(&redis.url(), "--rate 5000").start();
-    wait_until("the sweep to begin", || redis.calls("mget") > 5);
+    let proxy = RedisProxy::gated(redis.port, 1000);
+    let mut sweep = sweeper.command(&proxy.url(), "").start();
+    proxy.wait_at_gate();
     sweep.signal(Signal::INT);
     let first = job_id(&sweep.wait().fails(1, "cancelled"));
     assert!(!sweeper.sandbox.path("out").exists());
 
+    proxy.move_gate(None);
     let keys = sweeper.read("keys.txt");
     sweeper.sandbox.write("keys.txt", "key:0");
-    assert_ne!(
-        job_id(&sweeper.command(&redis.url(), "--rate 5000").run().ok()),
-        first
-    );
+    assert_ne!(job_id(&sweeper.command(&proxy.url(), "").run().ok()), first);
     sweeper.sandbox.write("keys.txt", keys);
     assert_ne!(
-        job_id(
-            &sweeper
-                .command(&redis.url(), "--rate 5000 --fresh")
-                .run()
-                .ok()
-        ),
+        job_id(&sweeper.command(&proxy.url(), "--fresh").run().ok()),
         first
     );
     sweeper.expect(6000, 6000);
@@ -122,17 +130,21 @@ fn interrupted_command_resumes_only_with_the_same_keys_and_without_fresh() {
 fn scan_survives_kill_and_a_restart_of_redis() {
     let (mut redis, sweeper) = (saved("", 20_000), Sweeper::numbered(0));
     redis.run("SET other 1");
+    // The rate makes each SCAN look at 250 keys.
+    let proxy = RedisProxy::gated(redis.port, 20);
     let mut command = sweeper.haulyard(&format!(
         "sweep {} --match key:* --out out --rate 20000",
-        redis.url()
+        proxy.url()
     ));
     let mut sweep = command.start();
-    wait_until("the scan to begin", || redis.calls("scan") > 20);
+    proxy.wait_at_gate();
     sweep.kill();
-    let (mut sweep, before) = (command.start(), redis.calls("scan"));
-    wait_until("the scan to go on", || redis.calls("scan") > before + 10);
+    proxy.move_gate(Some(35));
+    let mut sweep = command.start();
+    proxy.wait_at_gate();
     // A new process orders its keys anew, so the old cursor would skip some.
     redis.restart();
+    proxy.move_gate(None);
     sweep.wait().ok();
     sweeper.expect(20_000, 20_000);
 }
@@ -141,17 +153,19 @@ fn scan_survives_kill_and_a_restart_of_redis() {
 fn command_follows_its_job_through_restarts_of_the_server() {
     let (redis, sweeper) = (saved("", 30_000), Sweeper::numbered(30_500));
     let mut server = sweeper.sandbox.serve(["kvsweep"]);
-    let mut sweep = sweeper
-        .command(
-            &redis.url(),
-            &format!("--rate 15000 --server {}", server.address),
-        )
-        .start();
-    wait_until("the sweep to begin", || redis.calls("mget") > 30);
+    let proxy = RedisProxy::gated(redis.port, 8000);
+    let more = format!("--rate 30000 --server {}", server.address);
+    let mut sweep = sweeper.command(&proxy.url(), &more).start();
+    proxy.wait_at_gate();
+    wait_until("the command to follow its job", || {
+        server.metric(&["haulyard_calls_in_flight", "ReadResults"]) > 0.0
+    });
     server.restart();
-    wait_until("the sweep to go on", || redis.calls("mget") > 70);
+    proxy.move_gate(Some(20_000));
+    proxy.wait_at_gate();
     server.stop();
     server.restart();
+    proxy.move_gate(None);
     sweep.wait().ok();
     sweeper.expect(30_000, 30_500);
 }
@@ -174,6 +188,7 @@ fn chaos_gives_the_outcomes_of_a_calm_run() {
             left: 2,
         },
         stall: Duration::from_millis(1200),
+        gate: Some(0),
         ..Faults::default()
     };
     let proxy = RedisProxy::start(redis.port, seed, faults);
@@ -182,7 +197,8 @@ fn chaos_gives_the_outcomes_of_a_calm_run() {
     let (mut sweep, restart_at) = (command.start(), dice.random_range(0..5));
     for step in 0..5 {
         let goal = proxy.state().values + dice.random_range(3000..6000);
-        wait_until("the sweep to advance", || proxy.state().values >= goal);
+        proxy.move_gate(Some(goal));
+        proxy.wait_at_gate();
         if step == restart_at {
             redis.restart();
         } else {
@@ -191,6 +207,7 @@ fn chaos_gives_the_outcomes_of_a_calm_run() {
             sweep = command.start();
         }
     }
+    proxy.move_gate(None);
     sweep.wait().ok();
     sweeper.expect(EXISTING, ASKED);
     assert_eq!(sweeper.haulyard("job ls --json").run().json().len(), 1);
@@ -202,19 +219,12 @@ fn chaos_gives_the_outcomes_of_a_calm_run() {
 #[ignore = "needs root"]
 fn power_cut_loses_no_key() {
     let (redis, sweeper, disk) = (saved("", 30_000), Sweeper::numbered(30_500), Disk::ext4(64));
-    let on = |disk: &Disk| {
-        let mut command = sweeper.command(&redis.url(), "--rate 15000");
-        command.env("HAULYARD_DATA", disk.path().join("data"));
-        command
-    };
-    let mut sweep = on(&disk).start();
-    wait_until("the sweep to advance", || redis.calls("mget") > 70);
-    sweep.kill();
+    let proxy = RedisProxy::gated(redis.port, 20_000);
+    let on = |disk: &Disk| format!("--data {}/data", disk.path().display());
+    kill_after_a_checkpoint(&sweeper, &redis, &proxy, &on(&disk));
     let after = disk.after_power_cut();
-    redis.run("CONFIG RESETSTAT");
-    on(&after).run().ok();
+    sweeper.sweep(&proxy.url(), &format!("--rate 30000 {}", on(&after)));
     sweeper.expect(30_000, 30_500);
-    assert!(redis.calls("mget") < 30_500 / 250, "it started over");
 }
 
 #[test]

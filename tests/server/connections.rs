@@ -122,8 +122,12 @@ fn unfinished_greeting_is_dropped_with_or_without_tls() {
     ] {
         let server = sandbox.serve([&["kvsweep", "--handshake-timeout", "200ms"], tls].concat());
         let mut stream = connect(&server);
-        stream.write_all(begun).unwrap();
-        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        // If this thread is held up, the server hangs up first, and answers these bytes with a reset.
+        let _ = stream.write_all(begun);
+        assert!(matches!(
+            stream.read(&mut [0]).map_err(|error| error.kind()),
+            Ok(0) | Err(std::io::ErrorKind::ConnectionReset | std::io::ErrorKind::BrokenPipe)
+        ));
     }
 }
 

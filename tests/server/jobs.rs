@@ -13,6 +13,7 @@ use crate::support::{
     RunExt, Sandbox,
     ftp::{FtpServer, PASSWORD},
     process::Signal,
+    redis::RedisProxy,
     wait_until,
 };
 
@@ -69,6 +70,7 @@ fn job_of_one_command_is_watched_and_cancelled_from_another() {
 fn same_command_carries_on_after_ctrl_c_or_kill_and_no_server_takes_its_job() {
     let (sandbox, ftp) = (Sandbox::new(), FtpServer::vsftpd());
     let (mut command, id) = endless_fetch(&sandbox, &ftp, &[]);
+    wait_until("the job to begin", || sandbox.path("in").exists());
     command.signal(Signal::INT);
     command.wait().fails(1, "run its command again");
 
@@ -123,21 +125,21 @@ fn fetch_and_sweep_ride_through_sigterm_and_their_commands_see_them_finish() {
             .args(["--server", &server.address])
             .start()
     };
-    let mut fetch = start(&["fetch", &ftp.url(), "in", "--delete", "--bandwidth", "1MiB"]);
+    let proxy = RedisProxy::gated(redis.port, 3000);
     let mut sweep = start(&[
         "sweep",
-        &redis.url(),
+        &proxy.url(),
         "--keys",
         "keys",
-        "--rate",
-        "2000",
         "--format",
         "tsv",
         "--out",
         "out",
     ]);
+    proxy.wait_at_gate();
+    let mut fetch = start(&["fetch", &ftp.url(), "in", "--delete", "--bandwidth", "1MiB"]);
     wait_until("both jobs to be under way", || {
-        server.metric(&["_jobs_running"]) == 2.0 && redis.calls("mget") > 1
+        server.metric(&["_jobs_running"]) == 2.0
     });
 
     assert!(!server.stop().stderr.contains("--drain-timeout"));
@@ -152,6 +154,7 @@ fn fetch_and_sweep_ride_through_sigterm_and_their_commands_see_them_finish() {
         2
     );
     server.restart();
+    proxy.move_gate(None);
     fetch.wait().ok();
     sweep.wait().ok();
 
@@ -298,6 +301,17 @@ fn jobs_expire_by_their_makers_retention_but_not_one_that_waits_for_its_server()
     let (_command, id) = endless_fetch(&sandbox, &ftp, &["--server", &server.address]);
     server.stop();
 
+    // Expiry has just had its turn, and the next is an hour away, or a retention if that is less.
+    for _ in 0..2 {
+        assert!(
+            sandbox
+                .haulyard(["job", "ls"])
+                .run()
+                .ok()
+                .text()
+                .contains("brief")
+        );
+    }
     sandbox
         .haulyard(["job", "ls", "--job-retention", "0s"])
         .run()

@@ -5,12 +5,14 @@ mod connections;
 mod credentials;
 mod defaults;
 mod jobs;
+mod layout;
 mod observing;
 mod overload;
 mod proxies;
 mod secrets;
 mod settings;
 mod suite;
+mod usage;
 
 use haulyard::{
     client::{Connection, Fault},

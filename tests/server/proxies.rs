@@ -28,7 +28,7 @@ use crate::support::{
     wait_until,
 };
 
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(6);
 
 struct Proxy {
     address: String,

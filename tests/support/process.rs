@@ -133,11 +133,15 @@ impl Process {
 
     /// The most memory that it has had resident, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        self.status_kilobytes("VmHWM:") << 10
+        self.peak_memory_if_alive().expect("a live process")
+    }
+
+    pub fn peak_memory_if_alive(&self) -> Option<u64> {
+        self.status_bytes("VmHWM:")
     }
 
     pub fn memory(&self) -> u64 {
-        self.status_kilobytes("VmRSS:") << 10
+        self.status_bytes("VmRSS:").expect("a live process")
     }
 
     pub fn open_files(&self) -> usize {
@@ -163,13 +167,10 @@ impl Process {
         )
     }
 
-    fn status_kilobytes(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix(field))
-            .expect("a live process");
-        value.trim().trim_end_matches(" kB").parse().unwrap()
+    fn status_bytes(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(value.trim().trim_end_matches(" kB").parse::<u64>().ok()? << 10)
     }
 }
 

@@ -17,6 +17,8 @@ use redis_protocol::resp2::{
     types::{OwnedFrame as Frame, Resp2Frame},
 };
 
+use crate::support::wait_until;
+
 /// A fault that strikes each time so many more values have been read, until none is left.
 #[derive(Clone, Copy, Default)]
 pub struct Recurring {
@@ -33,6 +35,9 @@ pub struct Faults {
     /// Holds a reply back for `stall`.
     pub stalls: Recurring,
     pub stall: Duration,
+    /// Holds back every reply past this many values, until it is raised or unset. A test can then act in
+    /// mid-job, however slowly it runs.
+    pub gate: Option<u64>,
     /// Commands that are answered with an error.
     pub refused: &'static [&'static str],
     /// A key whose value ends the connection.
@@ -95,6 +100,29 @@ impl RedisProxy {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
+
+    /// One whose only fault is its [`Faults::gate`].
+    pub fn gated(target: u16, values: u64) -> Self {
+        let gate = Some(values);
+        Self::start(
+            target,
+            1,
+            Faults {
+                gate,
+                ..Faults::default()
+            },
+        )
+    }
+
+    /// Waits until replies are being held back.
+    #[track_caller]
+    pub fn wait_at_gate(&self) {
+        wait_until("the job to reach the gate", || self.state().is_held());
+    }
+
+    pub fn move_gate(&self, values: Option<u64>) {
+        self.state().faults.gate = values;
+    }
 }
 
 impl Drop for RedisProxy {
@@ -129,6 +157,9 @@ fn relay(client: &TcpStream, target: u16, state: &Mutex<State>) -> io::Result<()
                 return false;
             };
             let (delivery, before) = (state.lock().meddle(&command, &mut reply), out.len());
+            while state.lock().is_held() {
+                thread::sleep(Duration::from_millis(2));
+            }
             append(out, &reply);
             match delivery {
                 Delivery::Whole => {}
@@ -174,6 +205,10 @@ fn append(out: &mut Vec<u8>, frame: &Frame) {
 }
 
 impl State {
+    fn is_held(&self) -> bool {
+        !self.closed && self.faults.gate.is_some_and(|gate| self.values > gate)
+    }
+
     fn meddle(&mut self, command: &[Frame], reply: &mut Frame) -> Delivery {
         let word = |index: usize| {
             command
