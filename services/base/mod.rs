@@ -11,6 +11,7 @@ pub mod format;
 pub mod frame;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzz;
+mod gzip;
 pub mod hosts;
 pub mod lock;
 pub mod pace;

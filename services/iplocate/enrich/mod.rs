@@ -9,6 +9,7 @@ mod delimited;
 pub(super) mod fuzz;
 mod json;
 mod layout;
+mod log;
 mod options;
 mod splice;
 
@@ -97,6 +98,7 @@ struct Reader<R> {
 enum Shape {
     Delimited(layout::Layout),
     Json(json::Layout),
+    Log(log::Layout),
 }
 
 impl<R: BufRead> Reader<R> {
@@ -106,9 +108,12 @@ impl<R: BufRead> Reader<R> {
             Some(format) => format == Format::Jsonl,
             None => json::looks_like_json(text.buffer()),
         };
-        let shape = match json {
-            true => Shape::Json(json::Layout::find(&text, options)?),
-            false => Shape::Delimited(layout::Layout::find(&text, name, options)?),
+        let shape = if json {
+            Shape::Json(json::Layout::find(&text, options)?)
+        } else if let Some(layout) = log::Layout::find(&text, options)? {
+            Shape::Log(layout)
+        } else {
+            Shape::Delimited(layout::Layout::find(&text, name, options)?)
         };
         Ok(Self { text, shape })
     }
@@ -119,6 +124,11 @@ impl<R: BufRead> Reader<R> {
                 delimiter: layout.output_delimiter,
                 names: layout.added_names.clone(),
                 bom: self.text.had_bom,
+            },
+            Shape::Log(_) => Style::Delimited {
+                delimiter: b'\t',
+                names: Default::default(),
+                bom: false,
             },
             Shape::Json(layout) => Style::Json {
                 names: layout.added_names.clone(),
@@ -137,6 +147,7 @@ impl<R: BufRead> Reader<R> {
             let position = match &self.shape {
                 Shape::Delimited(layout) => delimited::scan(layout, &self.text, &mut block)?,
                 Shape::Json(layout) => layout.scan(&self.text, &mut block)?,
+                Shape::Log(layout) => layout.scan(&self.text, &mut block)?,
             };
             if position.0 == 0 {
                 if self.text.fill()? {
