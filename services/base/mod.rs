@@ -3,10 +3,14 @@
 pub mod backoff;
 pub mod blocking;
 pub mod channel;
+pub mod chore;
 pub mod dial;
 pub mod durable;
 pub mod fault;
 pub mod format;
+pub mod frame;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod gzip;
 pub mod hosts;
 pub mod lock;
@@ -15,10 +19,11 @@ pub mod remote;
 pub mod roots;
 pub mod s3;
 pub mod secret;
+pub mod small;
 pub mod streams;
 pub mod text;
 pub mod tls;
 
-pub use blocking::blocking;
+pub use blocking::{blocking, joined};
 pub use fault::{Fault, IoContext, Reason};
 pub use secret::Secret;

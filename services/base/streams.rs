@@ -19,6 +19,11 @@ pub fn named(path: Option<&Path>) -> Option<&Path> {
     path.filter(|path| *path != Path::new("-"))
 }
 
+/// What messages call an input.
+pub fn input_name(path: Option<&Path>) -> String {
+    named(path).map_or("standard input".into(), |path| path.display().to_string())
+}
+
 /// Opens a file, or standard input, as it is.
 pub fn open(path: Option<&Path>) -> Result<File, Fault> {
     let Some(path) = named(path) else {
@@ -175,6 +180,10 @@ impl Sink {
             }
             // A symbolic link stays, and the file that it points to is replaced.
             Ok(_) => Staged::create(&fs::canonicalize(path)?, 0o666).map(Self::Staged),
+            // Otherwise this would fail only when the whole output has been made.
+            Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                Err(io::Error::other("it names a directory; give a file"))
+            }
             Err(_) => Staged::create(path, 0o666).map(Self::Staged),
         }
     }

@@ -9,6 +9,8 @@ mod collect;
 mod config;
 pub mod embedded;
 mod error;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod key;
 mod manifest;
@@ -17,12 +19,14 @@ mod options;
 mod read;
 pub mod shared;
 mod store;
+mod stored;
 mod upload;
 mod verify;
 
 use std::{sync::Arc, time::Duration};
 
 pub use config::Config;
+pub use options::LARGEST_CHUNK;
 pub use store::Retention;
 
 use self::{backend::Backend, config::Place, embedded::Embedded, store::Store};

@@ -6,6 +6,9 @@
 
 mod directory;
 mod expiry;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
+mod grpc;
 mod id;
 mod registry;
 mod runner;
@@ -14,6 +17,7 @@ mod watch;
 mod work;
 
 pub use directory::Draft;
+pub(crate) use grpc::job_methods;
 pub use id::JobId;
 pub use registry::{Jobs, NewJob, Page};
 pub use work::{Attempt, Outcome, Run, Snapshot, Work};

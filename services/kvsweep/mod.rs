@@ -7,6 +7,8 @@
 mod absence;
 mod config;
 mod controls;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod grpc;
 mod intake;
 mod metrics;
@@ -61,6 +63,10 @@ impl Service {
             .await?
             .finish(&self.jobs)
             .await
+    }
+
+    async fn delete(&self, id: JobId) -> Result<(), Fault> {
+        self.jobs.delete(&id).await
     }
 
     /// A job that has succeeded never runs again, so nothing else writes its files.

@@ -5,10 +5,11 @@
 mod committer;
 mod compact;
 mod disk;
+mod end;
 mod index;
 mod log;
 mod parts;
-mod segment;
+pub(super) mod segment;
 
 use std::{
     fs,

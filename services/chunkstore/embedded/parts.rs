@@ -18,7 +18,7 @@ use tokio::{
 
 use super::disk::{self, Blocks, Volume};
 use crate::{
-    base::{Fault, IoContext, Reason, blocking, durable, format::Format},
+    base::{Fault, IoContext, blocking, durable, format::Format, joined},
     chunkstore::{
         backend::{Answer, Part, PartWriter},
         error,
@@ -99,11 +99,9 @@ impl Parts {
             let file = tokio::fs::File::open(&path).await.map_err(failed)?;
             let file = Arc::new(file.into_std().await);
             let header = disk::read(&file, 0, Format::HEADER_LEN).await.map_err(failed)?;
-            // The store's own version was checked when it was opened, so any other here is damage.
-            if header != FORMAT.header()[..] {
-                let how = format!("{} has lost its header", path.display());
-                Err(error::damaged(&part.key, how))?;
-            }
+            // The store's own version was checked when it was opened, so a newer one here counts as damage.
+            let checked = FORMAT.check(&header, path.display());
+            checked.map_err(|fault| error::damaged(&part.key, fault.message))?;
             for start in bytes.clone().step_by(batch as usize) {
                 let len = batch.min(bytes.end - start) as usize;
                 yield disk::read(&file, HEADER + start, len).await.map_err(failed)?;
@@ -174,8 +172,7 @@ impl Appender {
         let Some(writing) = self.writing.take() else {
             return Ok(None);
         };
-        let lost = |error| Fault::new(Reason::Internal, format!("a disk write was lost: {error}"));
-        writing.await.map_err(lost)?.map(Some)
+        joined(writing.await)?.map(Some)
     }
 
     async fn hand_over(&mut self) -> Result<(), Fault> {
