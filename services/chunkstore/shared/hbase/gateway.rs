@@ -80,7 +80,7 @@ impl Gateway {
         };
         let said = error.bytes(1).unwrap_or_default();
         let said = String::from_utf8_lossy(&said);
-        if said.contains("hbase.quotas.SpaceLimitingException") {
+        if said.contains("disallowed due to a space quota") {
             let message = "HBase refuses writes, since a space quota is used up; raise it";
             return Err(Fault::new(Reason::DiskFull, message));
         }
