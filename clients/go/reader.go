@@ -13,6 +13,15 @@ import (
 	"haulyard/gen/commonv1"
 )
 
+// recheckBytes is within the 4,000,000 that Get returns.
+const recheckBytes = 3 << 20
+
+var errAltered = &Error{
+	codes.DataLoss,
+	commonv1.ErrorReason_ERROR_REASON_DATA_DAMAGED,
+	"the data that arrived does not match the server's checksum",
+}
+
 // Reader reads one generation of an object, across broken connections. It hands over its last
 // bytes only once all have matched the server's checksum.
 type Reader struct {
@@ -27,10 +36,11 @@ type Reader struct {
 	// What is still to be received.
 	offset, length uint64
 	// The object's checksum covers every call. A range has one for each.
-	whole    bool
-	received position
-	unread   []byte
-	err      error
+	whole bool
+	// What is handed over and not checked, and how much of that has come again.
+	received, rechecked position
+	unread              []byte
+	err                 error
 }
 
 // Open opens an object for reading.
@@ -110,20 +120,52 @@ func (r *Reader) connect() (*chunkstorev1.Object, error) {
 	if err != nil {
 		return nil, expectingMore(err)
 	}
-	if r.call = call; !r.whole {
-		r.received = position{}
-	}
+	r.call = call
 	return first.GetObject(), nil
 }
 
-// next returns the next piece. On failure it leaves the reader ready to call again.
+// resume takes one step towards a new call.
+func (r *Reader) resume() (err error) {
+	if r.whole || r.received.offset == 0 {
+		_, err = r.connect()
+	} else {
+		err = r.recheck()
+	}
+	switch ReasonOf(err) {
+	case commonv1.ErrorReason_ERROR_REASON_OBJECT_NOT_FOUND, commonv1.ErrorReason_ERROR_REASON_PRECONDITION_FAILED:
+		return superseded("the object was replaced or deleted while it was being read")
+	}
+	return err
+}
+
+// recheck gets some of a broken call's bytes again, because its checksum never came.
+func (r *Reader) recheck() error {
+	left := r.received.offset - r.rechecked.offset
+	length := min(left, recheckBytes)
+	reply, err := r.client.ChunkStore.Get(r.ctx, &chunkstorev1.GetRequest{
+		KeyRaw: []byte(r.name.Key), Table: r.name.Table, Family: r.name.Family,
+		Offset: r.offset - left, Length: &length, IfGeneration: r.Object.Generation,
+	})
+	if err != nil {
+		return err
+	}
+	if (position{}).after(reply.Data) != (position{length, reply.Crc32C}) {
+		return errAltered
+	}
+	if r.rechecked = r.rechecked.after(reply.Data); length == left {
+		if r.rechecked != r.received {
+			return errAltered
+		}
+		r.received, r.rechecked = position{}, position{}
+	}
+	return nil
+}
+
+// next returns the next piece, which is empty while it resumes. On failure it leaves the reader
+// ready to call again.
 func (r *Reader) next() ([]byte, error) {
 	if r.call == nil {
-		switch _, err := r.connect(); {
-		case ReasonOf(err) == commonv1.ErrorReason_ERROR_REASON_OBJECT_NOT_FOUND,
-			ReasonOf(err) == commonv1.ErrorReason_ERROR_REASON_PRECONDITION_FAILED:
-			return nil, superseded("the object was replaced or deleted while it was being read")
-		case err != nil:
+		if err := r.resume(); err != nil || r.call == nil {
 			return nil, err
 		}
 	}
@@ -142,8 +184,7 @@ func (r *Reader) next() ([]byte, error) {
 		expected = position{r.Object.Size, r.Object.Crc32C}
 	}
 	if last && received != expected {
-		const message = "the data that arrived does not match the server's checksum"
-		return nil, &Error{codes.DataLoss, commonv1.ErrorReason_ERROR_REASON_DATA_DAMAGED, message}
+		return nil, errAltered
 	}
 	r.received, r.offset, r.length = received, r.offset+uint64(len(data)), r.length-uint64(len(data))
 	return data, nil

@@ -1,10 +1,12 @@
-"""A loopback proxy that misbehaves: flaky.py PORT SERVER_PORT
+"""A loopback proxy that misbehaves: flaky.py PORT SERVER_PORT [MENDED]
 
-It cuts each connection after 12 MiB and, where there is no TLS, changes "<intact>" to "<broken>".
+It cuts each connection after 12 MiB. Given MENDED, it also changes "<intact>" to "<broken>" whenever
+no file has that path.
 """
 
 import asyncio
 import contextlib
+import os
 import sys
 
 ALLOWANCE = 12 << 20
@@ -15,7 +17,9 @@ async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> Non
     with contextlib.suppress(ConnectionError):
         while left and (data := await source.read(left)):
             left -= len(data)
-            sink.write(data.replace(b"<intact>", b"<broken>"))
+            if sys.argv[3:] and not os.path.exists(sys.argv[3]):
+                data = data.replace(b"<intact>", b"<broken>")
+            sink.write(data)
             await sink.drain()
     sink.transport.abort()
 

@@ -2,20 +2,28 @@
 # Real servers on free loopback ports, for the clients' tests and benchmarks. Whatever is started here
 # stops when the calling script exits. Needs tests/install.sh, and the program's path in YARD_BIN.
 
+apt_install python3
 YARD_SCRATCH=$(mktemp -d "${TMPDIR:-/tmp}/clients-XXXXXX")
 export YARD_BIN YARD_SCRATCH
 state=$YARD_SCRATCH/servers
 mkdir "$state"
 
 stop_servers() {
+  touch "$state/stopping"
   cat "$state"/*.pid 2>/dev/null | xargs -r kill 2>/dev/null || true
   wait
   rm -rf "$YARD_SCRATCH"
 }
 trap stop_servers EXIT
 
+# Below the ports that the kernel hands out, so that no connection takes it while its server is down.
 free_port() {
-  /usr/bin/python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+  /usr/bin/python3 -c '
+import contextlib, random, socket
+for port in random.sample(range(20000, 32768), 1000):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        print(port)
+        break'
 }
 
 # start NAME TEXT COMMAND...: runs a server, again after each SIGKILL, and waits until it logs TEXT.
@@ -25,14 +33,14 @@ start() {
   touch "$state/$name.log"
   (
     status=137
-    while [ $status = 137 ]; do
+    while [ $status = 137 ] && [ ! -e "$state/stopping" ]; do
       env -i "$@" &
       echo $! >"$state/$name.pid"
       wait $! && status=0 || status=$?
       # Long enough for clients to be refused.
       [ $status != 137 ] || sleep 0.5
     done
-    rm "$state/$name.pid"
+    rm -f "$state/$name.pid"
   ) </dev/null >>"$state/$name.log" 2>&1 &
   for _ in $(seq 600); do
     ! grep -q "$text" "$state/$name.log" || return 0
@@ -75,11 +83,12 @@ start_secure() {
   start flaky listening /usr/bin/python3 tests/clients/flaky.py "$flaky" "$port"
 }
 
-# YARD_GARBLED reaches the server at YARD_PLAIN through flaky.py.
+# YARD_GARBLED reaches the server at YARD_PLAIN through flaky.py, which alters data unless there is a
+# file at YARD_MENDED.
 start_garbled() {
   YARD_GARBLED=127.0.0.1:$(free_port)
-  export YARD_GARBLED
-  start garbled listening /usr/bin/python3 tests/clients/flaky.py "${YARD_GARBLED#*:}" "${YARD_PLAIN#*:}"
+  export YARD_GARBLED YARD_MENDED=$state/mended
+  start garbled listening /usr/bin/python3 tests/clients/flaky.py "${YARD_GARBLED#*:}" "${YARD_PLAIN#*:}" "$YARD_MENDED"
 }
 
 # IpLocate at YARD_MUTUAL, for callers with YARD_CERT_FILE and YARD_KEY_FILE. Its table is the file

@@ -16,67 +16,97 @@ _GONE = (
     error_pb2.ERROR_REASON_OBJECT_NOT_FOUND,
     error_pb2.ERROR_REASON_PRECONDITION_FAILED,
 )
+# Get returns up to 4,000,000 bytes.
+_RECHECK_BYTES = 3 << 20
 
 
 class _Download:
     """Reads from an offset to the end. The last piece comes only once all are checked."""
 
-    def __init__(self, stub: ChunkStoreServiceStub, request: pb.ReadRequest) -> None:
-        self._stub = stub
-        self._request = request
-        self._whole = request.offset == 0
-        self._received = Position()
+    def __init__(
+        self, stub: ChunkStoreServiceStub, name: Name, offset: int, generation: str = ""
+    ) -> None:
+        self._stub, self._name = stub, name
+        self._offset, self._generation = offset, generation
+        # The object's checksum covers every call. Otherwise there is one for each.
+        self._whole = offset == 0
+        # What is handed over and not checked, and how much of that has come again.
+        self._received = self._rechecked = Position()
         self._call: Any = None
         self.object = pb.Object()
 
     def connect(self) -> None:
-        call = self._stub.Read(self._request)
+        request = pb.ReadRequest(
+            **self._name, offset=self._offset, if_generation=self._generation
+        )
+        call = self._stub.Read(request)
+        if (first := next(call, None)) is None:
+            raise cut_short()
+        self._call, self.object = call, first.object
+        self._generation = first.object.generation
+
+    def attempt(self) -> Iterator[bytes]:
+        """An empty piece only shows progress."""
         try:
-            first = next(call, None)
+            while self._received.offset and not self._whole:
+                self._recheck()
+                yield b""
+            if self._call is None:
+                self.connect()
+            yield from self._pieces()
         except Error as error:
-            if self._request.if_generation and error.reason in _GONE:
+            if error.reason in _GONE:
                 message = "the object was replaced or deleted while it was being read"
                 raise superseded(message) from error
             raise
-        if first is None:
-            raise cut_short()
-        self._call, self.object = call, first.object
-        self._request.if_generation = first.object.generation
-        # The object's checksum covers every call. Otherwise there is one for each.
-        if not self._whole:
-            self._received = Position()
 
-    def attempt(self) -> Iterator[bytes]:
-        if self._call is None:
-            self.connect()
+    def _pieces(self) -> Iterator[bytes]:
         call, self._call = self._call, None
         received, last = self._received, b""
         try:
             for reply in call:
                 if reply.HasField("end"):
-                    self._check(received, reply.end)
+                    whole = Position(self.object.size, self.object.crc32c)
+                    _check(received, whole if self._whole else Position.of(reply.end))
                     yield last
                     return
                 data = reply.data
                 received = received.after(data)
-                if self._request.offset + len(data) == self.object.size:
+                if self._offset + len(data) == self.object.size:
                     last = data
                 else:
                     self._received = received
-                    self._request.offset += len(data)
+                    self._offset += len(data)
                     yield data
             raise cut_short()
         finally:
             call.cancel()
 
-    def _check(self, received: Position, sent: pb.Position) -> None:
-        whole = Position(self.object.size, self.object.crc32c)
-        if received != (whole if self._whole else Position.of(sent)):
-            raise Error(
-                grpc.StatusCode.DATA_LOSS,
-                error_pb2.ERROR_REASON_DATA_DAMAGED,
-                "the data that arrived does not match the server's checksum",
-            )
+    def _recheck(self) -> None:
+        """A broken call's checksum never came, so this gets some of its bytes again."""
+        left = self._received.offset - self._rechecked.offset
+        request = pb.GetRequest(
+            **self._name,
+            offset=self._offset - left,
+            length=min(left, _RECHECK_BYTES),
+            if_generation=self._generation,
+        )
+        reply = self._stub.Get(request)
+        data = reply.data
+        _check(Position().after(data), Position(request.length, reply.crc32c))
+        self._rechecked = self._rechecked.after(data)
+        if len(data) == left:
+            _check(self._received, self._rechecked)
+            self._received = self._rechecked = Position()
+
+
+def _check(received: Position, expected: Position) -> None:
+    if received != expected:
+        raise Error(
+            grpc.StatusCode.DATA_LOSS,
+            error_pb2.ERROR_REASON_DATA_DAMAGED,
+            "the data that arrived does not match the server's checksum",
+        )
 
 
 class _RawReader(io.RawIOBase):
@@ -87,7 +117,7 @@ class _RawReader(io.RawIOBase):
         self._offset = offset
         self._unread = memoryview(b"")
         self._failure: Error | None = None
-        download = _Download(stub, pb.ReadRequest(**name, offset=offset))
+        download = _Download(stub, name, offset)
         Retry(patience).call(download.connect)
         self.object = download.object
         self._pieces: Iterator[bytes] | None = Retry(patience).stream(download.attempt)
@@ -141,15 +171,13 @@ class _RawReader(io.RawIOBase):
         if self._offset >= self.object.size:
             return b""
         if self._pieces is None:
-            request = pb.ReadRequest(
-                **self._name, offset=self._offset, if_generation=self.object.generation
-            )
-            download = _Download(self._stub, request)
+            generation = self.object.generation
+            download = _Download(self._stub, self._name, self._offset, generation)
             self._pieces = Retry(self._patience).stream(download.attempt)
         # A generator that has raised anything looks finished, so it is not kept.
         pieces, self._pieces = self._pieces, None
         try:
-            piece = next(pieces)
+            piece = next(filter(None, pieces))
         except Error as error:
             self._failure = error
             raise

@@ -3,8 +3,11 @@ import { Code } from "@connectrpc/connect";
 import { cutShort, HaulyardError, hasReason, superseded } from "./errors.js";
 import type { Object$ } from "./gen/chunkstore/v1/chunkstore_pb.js";
 import { ErrorReason } from "./gen/common/v1/error_pb.js";
-import { after, type ChunkStore, type Name, START, same } from "./objects.js";
+import { after, type ChunkStore, type Name, type Position, START, same } from "./objects.js";
 import { Retry } from "./retry.js";
+
+/** Get returns up to 4,000,000 bytes. */
+const RECHECK_BYTES = 3n << 20n;
 
 export interface Range {
   offset?: number | bigint;
@@ -37,7 +40,7 @@ export class ObjectReader extends Readable {
 
   override _read(): void {
     this.pieces.next().then(
-      (piece) => this.push(piece.done ? null : piece.value),
+      ({ done, value }) => (done || value.length > 0 ? this.push(done ? null : value) : this._read()),
       (error) => this.destroy(error),
     );
   }
@@ -52,8 +55,12 @@ class Download {
   object?: Object$;
   #offset: bigint;
   #length: bigint;
+  /** The object's checksum covers every call. A range has one for each. */
   #whole = false;
+  /** What is handed over and not checked. */
   #received = START;
+  /** How much of that has come again. */
+  #rechecked = START;
 
   constructor(
     private readonly stub: ChunkStore,
@@ -64,14 +71,17 @@ class Download {
     this.#length = BigInt(length);
   }
 
-  /** Yields an empty piece once `object` is known, and the last piece only once all are checked. */
+  /** An empty piece shows progress, and the first that `object` is known. The last waits for the check. */
   async *attempt(signal: AbortSignal): AsyncGenerator<Uint8Array> {
     const ifGeneration = this.object?.generation;
     const request = { ...this.name, offset: this.#offset, length: this.#length, ifGeneration };
-    // The object's checksum covers every call. A range has one for each.
-    let received = this.#whole ? this.#received : START;
-    let last: Uint8Array[] = [];
     try {
+      while (!this.#whole && this.#received.offset > 0) {
+        await this.#recheck(signal);
+        yield new Uint8Array();
+      }
+      let received = this.#received;
+      let last: Uint8Array[] = [];
       for await (const { step } of this.stub.read(request, { signal })) {
         if (step.case === "object" && !this.object) {
           this.#begin(step.value);
@@ -89,10 +99,7 @@ class Download {
           }
         } else if (step.case === "end" && this.object) {
           const whole = { offset: this.object.size, crc32c: this.object.crc32c };
-          if (!same(received, this.#whole ? whole : step.value)) {
-            const message = "the data that arrived does not match the server's checksum";
-            throw new HaulyardError(Code.DataLoss, ErrorReason.DATA_DAMAGED, message);
-          }
+          check(received, this.#whole ? whole : step.value);
           return yield* last;
         }
       }
@@ -104,11 +111,33 @@ class Download {
     throw cutShort();
   }
 
+  /** A broken call's checksum never came, so this gets some of its bytes again. */
+  async #recheck(signal: AbortSignal): Promise<void> {
+    const left = this.#received.offset - this.#rechecked.offset;
+    const length = left < RECHECK_BYTES ? left : RECHECK_BYTES;
+    const ifGeneration = this.object?.generation;
+    const request = { ...this.name, offset: this.#offset - left, length, ifGeneration };
+    const { data, crc32c } = await this.stub.get(request, { signal });
+    check(after(START, data), { offset: length, crc32c });
+    this.#rechecked = after(this.#rechecked, data);
+    if (length === left) {
+      check(this.#received, this.#rechecked);
+      this.#received = this.#rechecked = START;
+    }
+  }
+
   #begin(object: Object$): void {
     this.object = object;
     if (this.#offset + this.#length > object.size) {
       this.#length = object.size - this.#offset;
     }
     this.#whole = this.#length === object.size;
+  }
+}
+
+function check(received: Position, expected: Position): void {
+  if (!same(received, expected)) {
+    const message = "the data that arrived does not match the server's checksum";
+    throw new HaulyardError(Code.DataLoss, ErrorReason.DATA_DAMAGED, message);
   }
 }

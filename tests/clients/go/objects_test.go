@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"haulyard"
@@ -116,5 +117,19 @@ func TestDataAlteredOnTheWayIsRefused(t *testing.T) {
 			stored := must(garbled.OpenRange(t.Context(), name, offset, 9*mib))
 			failsWith(t, "DATA_DAMAGED", errorOf(io.ReadFull(stored, make([]byte, len(data[offset:])))))
 		}
+	}
+}
+
+func TestRangeAlteredBeforeABreakIsRefused(t *testing.T) {
+	name, mended := haulyard.Name{Key: "go/resumed"}, os.Getenv("YARD_MENDED")
+	t.Cleanup(func() { _ = os.Remove(mended) })
+	put(t, connect(t, "YARD_PLAIN", haulyard.Options{}), name, append(bytes.Repeat([]byte("<intact>"), 4), data[:14*mib]...))
+	for _, mend := range []bool{false, true} {
+		stored := must(connect(t, "YARD_GARBLED", haulyard.Options{}).OpenRange(t.Context(), name, 1, 99*mib))
+		equal(t, bytes.Contains(must(io.ReadAll(io.LimitReader(stored, 32))), []byte("<broken>")), true)
+		if mend {
+			equal(t, os.WriteFile(mended, nil, 0o600), nil)
+		}
+		failsWith(t, "DATA_DAMAGED", errorOf(io.ReadAll(stored)))
 	}
 }

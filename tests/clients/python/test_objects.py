@@ -7,6 +7,7 @@ import os
 import random
 import zipfile
 from collections.abc import Callable
+from pathlib import Path
 
 import haulyard
 import pytest
@@ -126,6 +127,24 @@ def test_data_altered_on_the_way_is_refused(size: int) -> None:
             with pytest.raises(haulyard.Error) as raised:
                 garbled.open("python/altered", offset=offset).read(len(data) - offset)
             assert raised.value.reason == error_pb2.ERROR_REASON_DATA_DAMAGED
+
+
+@pytest.mark.parametrize("mend", [False, True])
+def test_range_altered_before_a_break_is_refused(mend: bool) -> None:
+    mended = Path(os.environ["YARD_MENDED"])
+    plain, garbled = (Client(os.environ[v]) for v in ("YARD_PLAIN", "YARD_GARBLED"))
+    with plain, garbled:
+        put(plain, "python/resumed", b"<intact>" * 4 + DATA[: 14 * MIB])
+        file = garbled.open("python/resumed", offset=1)
+        assert b"<broken>" in file.read(32)
+        try:
+            if mend:
+                mended.touch()
+            with pytest.raises(haulyard.Error) as raised:
+                file.read()
+        finally:
+            mended.unlink(missing_ok=True)
+    assert raised.value.reason == error_pb2.ERROR_REASON_DATA_DAMAGED
 
 
 def test_standard_library_takes_objects_for_files(client: Client) -> None:

@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
+import { rmSync, writeFileSync } from "node:fs";
 import type { Readable, Writable } from "node:stream";
 import { finished, pipeline } from "node:stream/promises";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { type Client, ErrorReason } from "haulyard";
-import { collect, connect, restart, seeded } from "./support.js";
+import { collect, connect, env, restart, seeded } from "./support.js";
 
 const MIB = 1 << 20;
 const DATA = createHash("shake128", { outputLength: 80 * MIB }).digest();
@@ -123,6 +124,21 @@ test("data altered on the way is refused", async (t) => {
         reason: ErrorReason.DATA_DAMAGED,
       });
     }
+  }
+});
+
+test("a range altered before a break is refused", async (t) => {
+  t.after(() => rmSync(env("YARD_MENDED"), { force: true }));
+  const data = Buffer.concat([Buffer.from("<intact>".repeat(4)), DATA.subarray(0, 14 * MIB)]);
+  await put(connect(t, "YARD_PLAIN", { caFile: undefined }), "ts/resumed", data);
+  for (const mend of [false, true]) {
+    const file = await connect(t, "YARD_GARBLED", { caFile: undefined }).open("ts/resumed", { offset: 1 });
+    const pieces = file[Symbol.asyncIterator]();
+    assert.ok((await pieces.next()).value.includes("<broken>"));
+    if (mend) {
+      writeFileSync(env("YARD_MENDED"), "");
+    }
+    await assert.rejects(collect(pieces), { reason: ErrorReason.DATA_DAMAGED });
   }
 });
 

@@ -2,6 +2,8 @@ package haulyard;
 
 import com.google.protobuf.ByteString;
 import haulyard.chunkstore.v1.ChunkStoreServiceGrpc;
+import haulyard.chunkstore.v1.GetRequest;
+import haulyard.chunkstore.v1.GetResponse;
 import haulyard.chunkstore.v1.ReadRequest;
 import haulyard.chunkstore.v1.ReadResponse;
 import haulyard.common.v1.ErrorReason;
@@ -16,6 +18,9 @@ import java.util.zip.CRC32C;
  * once the checksum has matched. For one thread at a time.
  */
 public final class ChunkInputStream extends InputStream {
+  /** Get returns up to 4,000,000 bytes. */
+  private static final int RECHECK_BYTES = 3 << 20;
+
   private final Connection connection;
 
   /** What has not arrived yet. */
@@ -26,7 +31,11 @@ public final class ChunkInputStream extends InputStream {
   /** A whole object is checked as one, and a range call by call. */
   private final boolean whole;
 
-  private final CRC32C checksum = new CRC32C();
+  /** What is handed over and not checked, and how much of that has come again. */
+  private Tally received = new Tally();
+
+  private Tally rechecked = new Tally();
+
   private final byte[] oneByte = new byte[1];
   private Call<?, ReadResponse> call;
   private ByteBuffer unread = ByteBuffer.allocate(0);
@@ -34,7 +43,7 @@ public final class ChunkInputStream extends InputStream {
   private boolean closed;
 
   /** Thrown from then on, so that a failure never looks like the end. */
-  private HaulyardException failure;
+  private Throwable failure;
 
   ChunkInputStream(Connection connection, ReadRequest.Builder request) throws IOException {
     this.connection = connection;
@@ -42,7 +51,7 @@ public final class ChunkInputStream extends InputStream {
     try {
       object = connection.patiently(this::attach);
     } catch (HaulyardException thrown) {
-      throw thrown.asIoException();
+      throw HaulyardException.asIoException(thrown);
     }
     long available = object.getSize() - rest.getOffset();
     rest.setLength(rest.hasLength() ? Math.min(rest.getLength(), available) : available);
@@ -92,51 +101,49 @@ public final class ChunkInputStream extends InputStream {
     }
     while (failure == null && !unread.hasRemaining() && !verified) {
       try {
-        unread = nextPiece();
-      } catch (HaulyardException thrown) {
+        unread = connection.patiently(this::nextPiece).asReadOnlyByteBuffer();
+      } catch (RuntimeException | Error thrown) {
         failure = thrown;
         detach();
+        if (!(thrown instanceof HaulyardException)) {
+          throw thrown;
+        }
       }
     }
     if (failure != null) {
-      throw failure.asIoException();
+      throw HaulyardException.asIoException(failure);
     }
     return unread.hasRemaining();
   }
 
-  private ByteBuffer nextPiece() {
-    ByteString piece = rest.getLength() == 0 ? ByteString.EMPTY : receive().getData();
-    ByteBuffer bytes = piece.asReadOnlyByteBuffer();
-    checksum.update(bytes.duplicate());
-    rest.setOffset(rest.getOffset() + piece.size()).setLength(rest.getLength() - piece.size());
+  /** The piece is empty while it resumes. A failure leaves the stream ready to call again. */
+  private ByteString nextPiece() {
+    if (call == null && !resume()) {
+      return ByteString.EMPTY;
+    }
+    ByteString piece = rest.getLength() == 0 ? ByteString.EMPTY : nextReply().getData();
     // A caller who knows the size may never read on to the end, so check it now.
-    if (rest.getLength() <= 0) {
-      ReadResponse end = receive();
+    ReadResponse end = piece.size() >= rest.getLength() ? nextReply() : null;
+    received.add(piece);
+    rest.setOffset(rest.getOffset() + piece.size()).setLength(rest.getLength() - piece.size());
+    if (end != null) {
       int expected = whole ? object.getCrc32C() : end.getEnd().getCrc32C();
-      if (!end.hasEnd() || (int) checksum.getValue() != expected) {
-        throw new HaulyardException(
-            ErrorReason.ERROR_REASON_DATA_DAMAGED,
-            "the data was altered on its way from the server; read it again");
-      }
+      requireIntact(end.hasEnd() && received.crc32c() == expected);
       verified = true;
       detach();
     }
-    return bytes;
+    return piece;
   }
 
-  private ReadResponse receive() {
-    return connection.patiently(
-        () -> {
-          if (call == null) {
-            resume();
-          }
-          return nextReply();
-        });
-  }
-
-  private void resume() {
+  /** Takes one step towards a new call, and returns whether there is one. */
+  private boolean resume() {
     try {
-      attach();
+      if (whole || received.length == 0) {
+        attach();
+      } else {
+        recheck();
+      }
+      return call != null;
     } catch (HaulyardException thrown) {
       if (thrown.reason() == ErrorReason.ERROR_REASON_OBJECT_NOT_FOUND
           || thrown.reason() == ErrorReason.ERROR_REASON_PRECONDITION_FAILED) {
@@ -146,8 +153,40 @@ public final class ChunkInputStream extends InputStream {
       }
       throw thrown;
     }
-    if (!whole) {
-      checksum.reset();
+  }
+
+  /** A broken call's checksum never came, so this gets some of its bytes again. */
+  private void recheck() {
+    long left = received.length - rechecked.length;
+    GetRequest request =
+        GetRequest.newBuilder()
+            .setKey(rest.getKey())
+            .setKeyRaw(rest.getKeyRaw())
+            .setTable(rest.getTable())
+            .setFamily(rest.getFamily())
+            .setIfGeneration(rest.getIfGeneration())
+            .setOffset(rest.getOffset() - left)
+            .setLength(Math.min(left, RECHECK_BYTES))
+            .build();
+    GetResponse reply =
+        Connection.once(
+            () -> ChunkStoreServiceGrpc.newBlockingStub(connection.channel).get(request));
+    Tally again = new Tally();
+    again.add(reply.getData());
+    requireIntact(again.length == request.getLength() && again.crc32c() == reply.getCrc32C());
+    rechecked.add(reply.getData());
+    if (again.length == left) {
+      requireIntact(rechecked.crc32c() == received.crc32c());
+      received = new Tally();
+      rechecked = new Tally();
+    }
+  }
+
+  private static void requireIntact(boolean intact) {
+    if (!intact) {
+      throw new HaulyardException(
+          ErrorReason.ERROR_REASON_DATA_DAMAGED,
+          "the data was altered on its way from the server; read it again");
     }
   }
 
@@ -169,6 +208,21 @@ public final class ChunkInputStream extends InputStream {
     if (call != null) {
       call.close();
       call = null;
+    }
+  }
+
+  /** A number of bytes, and their checksum. */
+  private static final class Tally {
+    private final CRC32C checksum = new CRC32C();
+    long length;
+
+    void add(ByteString data) {
+      checksum.update(data.asReadOnlyByteBuffer());
+      length += data.size();
+    }
+
+    int crc32c() {
+      return (int) checksum.getValue();
     }
   }
 }

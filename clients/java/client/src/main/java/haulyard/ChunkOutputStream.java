@@ -4,6 +4,7 @@ import haulyard.common.v1.ErrorReason;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.util.Objects;
+import java.util.function.Supplier;
 
 /**
  * Writes one object, across broken connections. <b>Only {@link #commit} stores it.</b> A
@@ -19,8 +20,8 @@ public final class ChunkOutputStream extends OutputStream {
   /** Committed, aborted or closed. */
   private boolean ended;
 
-  /** Thrown from then on, so that a wrapper which swallows it cannot lead to a short object. */
-  private HaulyardException failure;
+  /** Thrown from then on, so that a caller who swallows it cannot commit the wrong bytes. */
+  private Throwable failure;
 
   ChunkOutputStream(Upload upload) {
     this.upload = upload;
@@ -39,7 +40,8 @@ public final class ChunkOutputStream extends OutputStream {
     requireOpen();
     for (int done = 0; done < length; ) {
       if (filled == piece.length) {
-        sendPiece();
+        piece = orDoom(() -> upload.send(piece));
+        filled = 0;
       }
       int count = Math.min(length - done, piece.length - filled);
       System.arraycopy(bytes, offset + done, piece, filled, count);
@@ -54,13 +56,9 @@ public final class ChunkOutputStream extends OutputStream {
    */
   public haulyard.chunkstore.v1.Object commit() throws IOException {
     requireOpen();
-    try {
-      haulyard.chunkstore.v1.Object stored = upload.finish(piece, filled);
-      ended = true;
-      return stored;
-    } catch (HaulyardException thrown) {
-      throw fail(thrown);
-    }
+    haulyard.chunkstore.v1.Object stored = orDoom(() -> upload.finish(piece, filled));
+    ended = true;
+    return stored;
   }
 
   /** Gives the object up, and leaves its key as it was. After a commit it does nothing. */
@@ -84,32 +82,30 @@ public final class ChunkOutputStream extends OutputStream {
           new HaulyardException(
               ErrorReason.ERROR_REASON_UNFINISHED_STREAM,
               "the stream was closed without commit(), so nothing was stored");
-      throw (failure == null ? uncommitted : failure).asIoException();
+      throw HaulyardException.asIoException(failure == null ? uncommitted : failure);
     }
   }
 
-  private void sendPiece() throws IOException {
+  /** Any failure, even a lack of memory, may leave a step half done, so none is tried again. */
+  private <T> T orDoom(Supplier<T> step) throws IOException {
     try {
-      upload.send(piece);
-    } catch (HaulyardException thrown) {
-      throw fail(thrown);
+      return step.get();
+    } catch (Throwable thrown) {
+      failure = thrown;
+      upload.abort();
+      if (thrown instanceof HaulyardException) {
+        throw HaulyardException.asIoException(thrown);
+      }
+      throw thrown;
     }
-    piece = upload.emptyPiece();
-    filled = 0;
   }
 
   private void requireOpen() throws IOException {
     if (failure != null) {
-      throw failure.asIoException();
+      throw HaulyardException.asIoException(failure);
     }
     if (ended) {
       throw new IOException("the stream is already committed, aborted or closed");
     }
-  }
-
-  private IOException fail(HaulyardException thrown) {
-    failure = thrown;
-    upload.abort();
-    return thrown.asIoException();
   }
 }

@@ -89,8 +89,8 @@ public final class HaulyardException extends RuntimeException {
         "the server's reply ended before its last message");
   }
 
-  IOException asIoException() {
-    return new IOException(getMessage(), this);
+  static IOException asIoException(Throwable failure) {
+    return new IOException(failure.getMessage(), failure);
   }
 
   private static Optional<ErrorReason> givenReason(Throwable thrown) {

@@ -57,9 +57,11 @@ final class Upload {
     return backlog.emptyPiece();
   }
 
-  void send(byte[] fullPiece) {
+  /** Keeps the piece, and returns an empty one. */
+  byte[] send(byte[] fullPiece) {
     unsent.add(backlog.add(fullPiece, fullPiece.length));
     persist(false);
+    return emptyPiece();
   }
 
   haulyard.chunkstore.v1.Object finish(byte[] lastPiece, int length) {

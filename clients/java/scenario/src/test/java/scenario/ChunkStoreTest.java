@@ -22,6 +22,8 @@ import haulyard.Haulyard;
 import haulyard.chunkstore.v1.WriteOptions;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
@@ -203,6 +205,26 @@ class ChunkStoreTest extends Scenario {
           assertFails(ERROR_REASON_DATA_DAMAGED, () -> in.readNBytes(data.length - offset));
         }
       }
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void rangeAlteredBeforeABreakIsRefused(boolean mend) throws IOException {
+    byte[] data = noise(14 * MIB);
+    System.arraycopy("<intact>".repeat(4).getBytes(UTF_8), 0, data, 0, 32);
+    Path mended = Path.of(env("YARD_MENDED"));
+    try (Haulyard plain = Haulyard.at(env("YARD_PLAIN")).connect();
+        Haulyard garbled = Haulyard.at(env("YARD_GARBLED")).connect()) {
+      put(plain.chunks().create("java/resumed"), data);
+      InputStream in = garbled.chunks().open("java/resumed", 1, data.length);
+      assertTrue(new String(in.readNBytes(31), UTF_8).contains("<broken>"));
+      if (mend) {
+        Files.createFile(mended);
+      }
+      assertFails(ERROR_REASON_DATA_DAMAGED, in::readAllBytes);
+    } finally {
+      Files.deleteIfExists(mended);
     }
   }
 
