@@ -7,6 +7,7 @@ import grpc
 
 from ._errors import Error, Retry, cut_short
 from ._objects import as_bytes
+from ._sending import Sending
 from .common.v1 import error_pb2, job_pb2
 from .kvsweep.v1 import kvsweep_pb2 as pb
 from .kvsweep.v1.kvsweep_pb2_grpc import KvSweepServiceStub
@@ -20,29 +21,19 @@ _BATCH_BYTES = 512 << 10
 def start(
     stub: KvSweepServiceStub, create: pb.CreateJobRequest, keys: Iterable[str | bytes]
 ) -> pb.Job:
-    failures: list[Exception] = []
-
-    def requests() -> Iterator[pb.UploadKeysRequest]:
-        yield pb.UploadKeysRequest(create=create)
-        batch, size = [], 0
-        try:
-            for key in map(as_bytes, keys):
-                batch.append(key)
-                size += len(key) + 4
-                if size >= _BATCH_BYTES:
-                    yield pb.UploadKeysRequest(keys_raw=batch)
-                    batch, size = [], 0
-            yield pb.UploadKeysRequest(keys_raw=batch, finish=True)
-        except Exception as failure:
-            # This runs in grpc's thread, which would only log it.
-            failures.append(failure)
-
+    call: Sending[pb.UploadKeysRequest, pb.UploadKeysResponse]
+    call = Sending(stub.UploadKeys, pb.UploadKeysRequest(create=create))
     try:
-        return stub.UploadKeys(requests()).job
-    except Error:
-        if failures:
-            raise failures[0] from None
-        raise
+        batch, size = [], 0
+        for key in map(as_bytes, keys):
+            batch.append(key)
+            size += len(key) + 4
+            if size >= _BATCH_BYTES:
+                call.send(pb.UploadKeysRequest(keys_raw=batch))
+                batch, size = [], 0
+        return call.finish(pb.UploadKeysRequest(keys_raw=batch, finish=True)).job
+    finally:
+        call.end()
 
 
 def results(stub: KvSweepServiceStub, job_id: str, retry: Retry) -> Iterator[KeyResult]:

@@ -1,16 +1,14 @@
 """Sends an object. What the server has not made durable is kept, to be sent again."""
 
 import contextlib
-import queue
-import threading
 import time
 import uuid
-from collections.abc import Iterator
 
 import grpc
 
-from ._errors import Error, Retry, cut_short, superseded
+from ._errors import Error, Retry, superseded
 from ._objects import Name, Position
+from ._sending import Sending
 from .chunkstore.v1 import chunkstore_pb2 as pb
 from .chunkstore.v1.chunkstore_pb2_grpc import ChunkStoreServiceStub
 from .common.v1 import error_pb2
@@ -20,6 +18,8 @@ PIECE = 1 << 20
 # Twice the server's interval between checkpoints, so that there is seldom a wait for one.
 _MOST_KEPT = 64 << 20
 _QUERY_TIMEOUT = 30
+
+_Write = Sending[pb.WriteRequest, pb.WriteResponse]
 
 
 class Backlog:
@@ -50,41 +50,6 @@ class Backlog:
         return False
 
 
-class _Write:
-    """One Write call. grpc pulls its messages from a thread of its own."""
-
-    def __init__(self, stub: ChunkStoreServiceStub, header: pb.WriteHeader) -> None:
-        self._steps = steps = queue.SimpleQueue[pb.WriteRequest | None]()
-        self._room = room = threading.Semaphore(2)
-        self.sent = header.resume.offset
-
-        def requests() -> Iterator[pb.WriteRequest]:
-            yield pb.WriteRequest(header=header)
-            while (step := steps.get()) is not None:
-                room.release()
-                yield step
-
-        self._reply = stub.Write.future(requests())
-        self._reply.add_done_callback(lambda _: room.release())
-
-    def send(self, step: pb.WriteRequest) -> None:
-        if not self._reply.done():
-            self._room.acquire()
-        if self._reply.done():
-            self._reply.result()
-            raise cut_short()
-        self._steps.put(step)
-
-    def finish(self, end: Position) -> pb.Object:
-        self.send(pb.WriteRequest(finish=pb.Finish(size=end.offset, crc32c=end.crc32c)))
-        self.end()
-        return self._reply.result().object
-
-    def end(self) -> None:
-        """Takes no lock, so a finalizer may call it."""
-        self._steps.put(None)
-
-
 class Upload:
     def __init__(
         self,
@@ -98,6 +63,8 @@ class Upload:
         self._id = uuid.uuid4().hex
         self._backlog = Backlog()
         self._call: _Write | None = None
+        # The offset that the call has reached.
+        self._sent = 0
 
     def write(self, piece: bytes) -> None:
         self._backlog.add(piece)
@@ -139,7 +106,8 @@ class Upload:
             try:
                 call = self._catch_up()
                 if finishing:
-                    return call.finish(backlog.end)
+                    end = pb.Finish(size=backlog.end.offset, crc32c=backlog.end.crc32c)
+                    return call.finish(pb.WriteRequest(finish=end)).object
                 self._make_room(call)
                 return None
             except Error as error:
@@ -156,11 +124,12 @@ class Upload:
                 upload_id=self._id,
                 resume=pb.Position(offset=start.offset, crc32c=start.crc32c),
             )
-            self._call = _Write(self._stub, header)
+            self._call = Sending(self._stub.Write, pb.WriteRequest(header=header))
+            self._sent = start.offset
         for start, data in self._backlog.pieces:
-            if start.offset == self._call.sent:
+            if start.offset == self._sent:
                 self._call.send(pb.WriteRequest(data=data))
-                self._call.sent += len(data)
+                self._sent += len(data)
         return self._call
 
     def _make_room(self, call: _Write) -> None:

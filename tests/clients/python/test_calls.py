@@ -3,8 +3,10 @@
 import os
 import random
 import socket
+import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -89,14 +91,22 @@ def test_results_of_a_cancelled_sweep_end_in_an_error(client: Client) -> None:
     assert raised.value.reason == error_pb2.ERROR_REASON_JOB_STATE
 
 
-def test_keys_that_raise_make_no_job(client: Client) -> None:
+@pytest.mark.parametrize("failure", [KeyError, SystemExit])
+def test_keys_that_raise_make_no_job(client: Client, failure: type) -> None:
     def keys() -> Iterator[str]:
         yield from ["k" * 100] * 20_000
-        raise KeyError
+        raise failure
 
-    with pytest.raises(KeyError):
+    with pytest.raises(failure):
         client.start_sweep(REDIS, keys(), job_id="python-never")
     assert "python-never" not in [job.info.id for job in client.sweep_jobs()]
+
+
+def test_keys_are_read_in_the_callers_thread(client: Client) -> None:
+    with closing(sqlite3.connect(":memory:")) as database:
+        keys = (key for (key,) in database.execute("SELECT 'user:1'"))
+        job = client.start_sweep(REDIS, keys)
+    assert [result.value for result in client.sweep_results(job.info.id)] == ["name 1"]
 
 
 def test_listing_turns_pages(client: Client) -> None:
@@ -111,6 +121,8 @@ def test_bulk_locate_agrees_with_the_plain_call(client: Client) -> None:
     rng = random.Random(1)
     odd = ["", "x", "1.0.1.1\n1.0.1.1", " 1.0.1.1:80\n", "240e:3b7::1", "9" * 300, ""]
     addresses = [socket.inet_ntoa(rng.randbytes(4)) for _ in range(2000)] + odd
+    for code in [*range(0x100), *range(0x2000, 0x2061), 0x1680, 0x180E, 0x3000, 0xFEFF]:
+        addresses += [f"{chr(code)}1.0.1.1", "1.0.1.1" + chr(code) * 70]
     plain = client.iplocate.BatchLocate(iplocate_pb2.BatchLocateRequest(ips=addresses))
     expected = [(r.status, r.country, r.province, r.city, r.idc) for r in plain.results]
     assert client.locate(addresses * 70) == expected * 70
