@@ -48,7 +48,7 @@ class Client:
         self.chunkstore = ChunkStoreServiceStub(self._channel)
         self.kvsweep = KvSweepServiceStub(self._channel)
         self.iplocate = IpLocateServiceStub(self._channel)
-        self._locator = Locator(self.iplocate, patience)
+        self._locator = Locator(self._channel, patience)
 
     def close(self) -> None:
         """Ends every call. Uploads under way commit nothing."""

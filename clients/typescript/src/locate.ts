@@ -14,6 +14,11 @@ export interface Location {
 
 const BATCH = 1 << 16;
 const LONGEST_ADDRESS = 64;
+/** Unicode's White_Space is what the service ignores. `trim` has another set. */
+const PADDED = new RegExp(
+  `^\\p{White_Space}*(\\P{White_Space}{1,${LONGEST_ADDRESS}})\\p{White_Space}*$`,
+  "u",
+);
 /** The answers with the ids 0 and 1, which precede every dictionary. */
 const MISSES: readonly Location[] = [Status.NOT_FOUND, Status.INVALID].map((status) =>
   Object.freeze({ status, country: "", province: "", city: "", idc: "" }),
@@ -72,6 +77,6 @@ export class Locator {
 }
 
 function oneLine(address: string): string {
-  const trimmed = address.trim();
-  return trimmed.length > LONGEST_ADDRESS || trimmed.includes("\n") ? "" : trimmed;
+  const fits = address.length <= LONGEST_ADDRESS && !address.includes("\n");
+  return fits ? address : (PADDED.exec(address)?.[1] ?? "");
 }

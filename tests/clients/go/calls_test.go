@@ -148,6 +148,11 @@ func TestBulkLocateAgreesWithThePlainCall(t *testing.T) {
 	for range 2000 {
 		addresses = append(addresses, fmt.Sprintf("%d.%d.%d.1", rng.IntN(256), rng.IntN(256), rng.IntN(256)))
 	}
+	for _, span := range [][2]rune{{0, 0xff}, {0x1680, 0x1680}, {0x180e, 0x180e}, {0x2000, 0x2060}, {0x3000, 0x3000}, {0xfeff, 0xfeff}} {
+		for code := span[0]; code <= span[1]; code++ {
+			addresses = append(addresses, string(code)+"1.0.1.1", "1.0.1.1"+strings.Repeat(string(code), 70))
+		}
+	}
 	addresses = append(addresses, "")
 	plain := must(client.IPLocate.BatchLocate(t.Context(), &iplocatev1.BatchLocateRequest{Ips: addresses})).Results
 	answers := must(client.Locate(t.Context(), slices.Repeat(addresses, 70)))

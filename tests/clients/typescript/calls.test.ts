@@ -109,6 +109,10 @@ test("bulk locate agrees with the plain call", async (t) => {
   const [client, below] = [connect(t), seeded(1)];
   const ips = Array.from({ length: 2000 }, () => `${below(256)}.${below(256)}.${below(256)}.1`);
   ips.push("x", "1.0.1.1\n1.0.1.1", " 1.0.1.1:80\n", "240e:3b7::1", "9".repeat(300), "");
+  const codes = [...Array(0x100).keys()].flatMap((n) => [n, 0x2000 + n]);
+  for (const character of String.fromCharCode(...codes, 0x1680, 0x180e, 0x3000, 0xfeff)) {
+    ips.push(`${character}1.0.1.1`, `1.0.1.1${character.repeat(70)}`);
+  }
   const { results } = await client.iplocate.batchLocate({ ips });
   const expected = results.map(({ status, country, province, city, idc }) => ({
     status,

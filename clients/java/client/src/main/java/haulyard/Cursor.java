@@ -1,5 +1,6 @@
 package haulyard;
 
+import com.google.common.base.Throwables;
 import java.util.ArrayDeque;
 import java.util.Iterator;
 import java.util.NoSuchElementException;
@@ -11,14 +12,14 @@ import java.util.stream.StreamSupport;
 
 /**
  * Items that come from the server as they are asked for, to be gone through once, by one thread. It
- * ends only when all have come, and otherwise throws a {@link HaulyardException}. Close it to stop
- * early.
+ * ends only when all have come. Otherwise it throws a {@link HaulyardException}, or what its source
+ * threw, and throws the same from then on. Close it to stop early.
  */
 public abstract class Cursor<T> implements Iterable<T>, AutoCloseable {
   private final Queue<T> ready = new ArrayDeque<>();
   private boolean ended;
   private boolean taken;
-  private HaulyardException failure;
+  private Throwable failure;
 
   Cursor() {}
 
@@ -64,13 +65,14 @@ public abstract class Cursor<T> implements Iterable<T>, AutoCloseable {
         if (fill(ready)) {
           close();
         }
-      } catch (HaulyardException thrown) {
+      } catch (Throwable thrown) {
         failure = thrown;
         close();
       }
     }
     if (ready.isEmpty() && failure != null) {
-      throw failure;
+      Throwables.throwIfUnchecked(failure);
+      throw new IllegalStateException(failure); // Other JVM languages can throw checked ones.
     }
     return !ready.isEmpty();
   }

@@ -1,5 +1,6 @@
 package haulyard;
 
+import com.google.common.base.CharMatcher;
 import com.google.protobuf.ByteString;
 import haulyard.iplocate.v1.DictionaryPart;
 import haulyard.iplocate.v1.IpLocateServiceGrpc;
@@ -22,7 +23,11 @@ public final class IpLocate {
   /** Every line takes a character or more, so this also keeps to the server's limit of lines. */
   private static final int BATCH_CHARS = 1 << 18;
 
-  private static final int LONGEST_ADDRESS = 4096;
+  private static final int LONGEST_ADDRESS = 64;
+
+  /** Unicode's White_Space, which is what the service ignores. {@code strip} has another set. */
+  private static final CharMatcher SPACE = CharMatcher.whitespace();
+
   private static final int FIRST_ID = 2;
 
   private final Connection connection;
@@ -66,8 +71,9 @@ public final class IpLocate {
     StringBuilder lines = new StringBuilder();
     while (lines.length() < BATCH_CHARS && addresses.hasNext()) {
       String address = addresses.next();
-      if (address != null && address.length() <= LONGEST_ADDRESS) {
-        lines.append(address.replace('\n', ' '));
+      String bare = address == null ? "" : SPACE.trimFrom(address);
+      if (bare.length() <= LONGEST_ADDRESS && bare.indexOf('\n') < 0) {
+        lines.append(bare);
       }
       lines.append('\n');
     }

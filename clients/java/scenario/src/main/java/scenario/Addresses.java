@@ -56,7 +56,7 @@ final class Addresses {
 
   private static List<String> edges() {
     List<String> edges = new ArrayList<>(List.of(EDGES.split("\\|", -1)));
-    edges.add(" ".repeat(1000) + "1.0.1.1");
+    edges.add(" ".repeat(5000) + "1.0.1.1");
     edges.add("1".repeat(100_000));
     int[] characters =
         IntStream.concat(IntStream.range(0, 256), IntStream.rangeClosed(0x2000, 0x2060))
@@ -69,8 +69,9 @@ final class Addresses {
         }
       }
     }
-    for (int space : new int[] {0x1680, 0x180e, 0x3000, 0xfeff}) {
+    for (int space : new int[] {0x1c, 0x85, 0xa0, 0x1680, 0x180e, 0x2007, 0x3000, 0xfeff}) {
       edges.add((char) space + "1.0.1.1");
+      edges.add("1.0.1.1" + Character.toString(space).repeat(5000));
     }
     return edges;
   }

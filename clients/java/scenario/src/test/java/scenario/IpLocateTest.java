@@ -4,6 +4,8 @@ import static haulyard.iplocate.v1.Status.STATUS_FOUND;
 import static haulyard.iplocate.v1.Status.STATUS_INVALID;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
+import static org.junit.jupiter.api.Assertions.assertSame;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import haulyard.Haulyard;
 import haulyard.IpLocate;
@@ -15,8 +17,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.Iterator;
 import java.util.List;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 class IpLocateTest extends Scenario {
@@ -50,6 +54,15 @@ class IpLocateTest extends Scenario {
   }
 
   @Test
+  void sourceThatThrowsEndsTheAnswersForGood() {
+    Iterator<String> source =
+        Stream.of(" 1.0.1.1", "", " 1.0.8.1").map(line -> line.substring(1)).iterator();
+    Iterator<LocateResponse> answers = yard.ipLocate().locateAll(() -> source).iterator();
+    Exception thrown = assertThrows(IndexOutOfBoundsException.class, answers::next);
+    assertSame(thrown, assertThrows(IndexOutOfBoundsException.class, answers::hasNext));
+  }
+
+  @Test
   void keptDictionaryGivesWayToANewTable() throws IOException {
     try (Haulyard client = mutual()) {
       IpLocate service = client.ipLocate();
@@ -62,7 +75,7 @@ class IpLocateTest extends Scenario {
 
   @Test
   void bulkOutlivesBrokenConnections() {
-    List<String> addresses = Collections.nCopies(500_000, "  [::ffff:1.0.1.1]:443          ");
+    List<String> addresses = Collections.nCopies(500_000, "[0000:0000::ffff:1.0.1.1]:00443");
     assertEquals(
         addresses.size(),
         flaky.ipLocate().locateAll(addresses).stream()
