@@ -16,12 +16,11 @@ import haulyard.fetch.v1.WatchJobResponse;
 import java.util.Queue;
 
 /** Fetch: jobs that move files from an FTP host, and their journals. */
-public final class Fetch {
-  private final Connection connection;
+public final class Fetch extends JobService<CreateJobRequest, WatchJobResponse, Job> {
   private final FetchServiceBlockingStub stub;
 
   Fetch(Connection connection) {
-    this.connection = connection;
+    super(connection, WatchJobResponse::getJob, Job::getInfo);
     this.stub = FetchServiceGrpc.newBlockingStub(connection.channel);
   }
 
@@ -30,27 +29,18 @@ public final class Fetch {
     return stub;
   }
 
-  /** Starts a job, which carries on without its caller. */
-  public Job start(CreateJobRequest request) {
-    return Connection.once(() -> stub.createJob(request)).getJob();
+  @Override
+  Job createJob(CreateJobRequest request) {
+    return stub.createJob(request).getJob();
   }
 
-  /** The job as it changes, through a restart of the server, until it is no longer running. */
-  public Cursor<Job> watch(String id) {
+  @Override
+  Call<?, WatchJobResponse> watchJob(String id) {
     WatchJobRequest request = WatchJobRequest.newBuilder().setId(id).build();
-    return new JobWatch<>(
-        connection,
-        () -> Call.of(connection, FetchServiceGrpc.getWatchJobMethod(), request),
-        WatchJobResponse::getJob,
-        Job::getInfo);
+    return Call.of(connection, FetchServiceGrpc.getWatchJobMethod(), request);
   }
 
-  /** Returns the job once it is no longer running. Its state says whether it succeeded. */
-  public Job await(String id) {
-    return JobWatch.last(watch(id));
-  }
-
-  /** Every job, in the order of their ids. */
+  @Override
   public Cursor<Job> jobs() {
     return new Pages<>(
         connection,

@@ -13,14 +13,13 @@ import haulyard.kvsweep.v1.WatchJobRequest;
 import haulyard.kvsweep.v1.WatchJobResponse;
 
 /** KvSweep: jobs that read keys from Redis, and their results. */
-public final class KvSweep {
+public final class KvSweep extends JobService<CreateJobRequest, WatchJobResponse, Job> {
   private static final int KEY_BATCH_CHARS = 256 << 10;
 
-  private final Connection connection;
   private final KvSweepServiceBlockingStub stub;
 
   KvSweep(Connection connection) {
-    this.connection = connection;
+    super(connection, WatchJobResponse::getJob, Job::getInfo);
     this.stub = KvSweepServiceGrpc.newBlockingStub(connection.channel);
   }
 
@@ -29,27 +28,18 @@ public final class KvSweep {
     return stub;
   }
 
-  /** Starts a job, which carries on without its caller. */
-  public Job start(CreateJobRequest request) {
-    return Connection.once(() -> stub.createJob(request)).getJob();
+  @Override
+  Job createJob(CreateJobRequest request) {
+    return stub.createJob(request).getJob();
   }
 
-  /** The job as it changes, through a restart of the server, until it is no longer running. */
-  public Cursor<Job> watch(String id) {
+  @Override
+  Call<?, WatchJobResponse> watchJob(String id) {
     WatchJobRequest request = WatchJobRequest.newBuilder().setId(id).build();
-    return new JobWatch<>(
-        connection,
-        () -> Call.of(connection, KvSweepServiceGrpc.getWatchJobMethod(), request),
-        WatchJobResponse::getJob,
-        Job::getInfo);
+    return Call.of(connection, KvSweepServiceGrpc.getWatchJobMethod(), request);
   }
 
-  /** Returns the job once it is no longer running. Its state says whether it succeeded. */
-  public Job await(String id) {
-    return JobWatch.last(watch(id));
-  }
-
-  /** Every job, in the order of their ids. */
+  @Override
   public Cursor<Job> jobs() {
     return new Pages<>(
         connection,
