@@ -62,7 +62,8 @@ export class Client {
   /** Starts an object, which replaces any under its key when it is committed. */
   create(key: string | Uint8Array, how: Shelf & Cancellable & { options?: WriteOptions } = {}): ObjectWriter {
     const name = { keyRaw: asBytes(key), table: how.table, family: how.family };
-    return new ObjectWriter(new Upload(this.chunkstore, name, how.options, this.#patienceMs), how.signal);
+    const stub = { ...this.chunkstore, write: this.#connection.writeInPlace };
+    return new ObjectWriter(new Upload(stub, name, how.options, this.#patienceMs), how.signal);
   }
 
   /** Opens an object, or a range of it. Read the stream to its end, or destroy it. */

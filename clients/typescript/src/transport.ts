@@ -1,10 +1,15 @@
 import { readFileSync } from "node:fs";
 import type { SecureClientSessionOptions } from "node:http2";
 import { connect } from "node:net";
-import { Code, type Interceptor, type Transport } from "@connectrpc/connect";
-import { createGrpcTransport } from "@connectrpc/connect-node";
+import { Code, createClient, type Interceptor, type Transport } from "@connectrpc/connect";
+import { type UniversalClientFn, validateReadWriteMaxBytes } from "@connectrpc/connect/protocol";
+import { createTransport } from "@connectrpc/connect/protocol-grpc";
+import { createNodeHttpClient } from "@connectrpc/connect-node";
 import { HaulyardError, translate } from "./errors.js";
+import { frames } from "./frames.js";
+import { ChunkStoreService } from "./gen/chunkstore/v1/chunkstore_pb.js";
 import { ErrorReason } from "./gen/common/v1/error_pb.js";
+import type { ChunkStore } from "./objects.js";
 import { connectTls, Sessions } from "./sessions.js";
 
 /** The files are PEM. */
@@ -24,6 +29,8 @@ export interface ClientOptions {
 /** A transport whose calls carry the token, and fail with a HaulyardError. */
 export class Connection implements Transport {
   #sessions: Sessions;
+  #http: UniversalClientFn;
+  #over: (http: UniversalClientFn) => Transport;
   #inner: Transport;
   #closed = false;
 
@@ -38,12 +45,19 @@ export class Connection implements Transport {
     };
     const [baseUrl, socket] = endpoint(address, options);
     this.#sessions = new Sessions(baseUrl, socket);
-    this.#inner = createGrpcTransport({
-      baseUrl,
-      sessionManager: this.#sessions,
-      interceptors: token ? [authorize] : [],
-      acceptCompression: [],
-    });
+    // These are the parts of createGrpcTransport. Connect may change them, so its version is pinned.
+    this.#http = createNodeHttpClient({ httpVersion: "2", sessionProvider: () => this.#sessions });
+    this.#over = (httpClient) =>
+      createTransport({
+        baseUrl,
+        httpClient,
+        interceptors: token ? [authorize] : [],
+        useBinaryFormat: true,
+        acceptCompression: [],
+        sendCompression: null,
+        ...validateReadWriteMaxBytes(undefined, undefined, undefined),
+      });
+    this.#inner = this.#over(this.#http);
   }
 
   close(): void {
@@ -59,6 +73,15 @@ export class Connection implements Transport {
     const replies = response.message[Symbol.asyncIterator]();
     const next = () => this.#guard(signal, () => replies.next());
     return { ...response, message: { [Symbol.asyncIterator]: () => ({ next }) } };
+  };
+
+  /** ChunkStore's Write, for data that stays unchanged until the server has it. */
+  writeInPlace: ChunkStore["write"] = (requests, options) => {
+    const transport = this.#over((call) => this.#http({ ...call, body: frames(requests) }));
+    const none = (async function* () {})();
+    return this.#guard(options?.signal, () =>
+      createClient(ChunkStoreService, transport).write(none, options),
+    );
   };
 
   async #guard<T>(signal: AbortSignal | undefined, step: () => Promise<T>): Promise<T> {

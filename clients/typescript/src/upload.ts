@@ -2,18 +2,16 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
-import { Backlog } from "./backlog.js";
+import { Backlog, PIECE } from "./backlog.js";
 import { cutShort, HaulyardError, hasReason, superseded } from "./errors.js";
-import type { Object$, WriteOptionsSchema, WriteRequestSchema } from "./gen/chunkstore/v1/chunkstore_pb.js";
+import type { WriteRequest as Request } from "./frames.js";
+import type { Object$, WriteOptionsSchema } from "./gen/chunkstore/v1/chunkstore_pb.js";
 import { ErrorReason } from "./gen/common/v1/error_pb.js";
 import { type ChunkStore, type Name, type Position, START, same } from "./objects.js";
 import { Retry } from "./retry.js";
 
 export type WriteOptions = MessageInitShape<typeof WriteOptionsSchema>;
-type Request = MessageInitShape<typeof WriteRequestSchema>;
 
-/** The data in one message. An object that is no larger is sent as one Put. */
-export const PIECE = 1 << 20;
 /** Twice the server's interval between checkpoints, so that there is seldom a wait for one. */
 const MOST_KEPT = 64 << 20;
 const QUERY_TIMEOUT_MS = 30_000;
@@ -97,6 +95,10 @@ export class Upload {
     private readonly patienceMs: number,
   ) {
     this.#id = { ...name, uploadId: randomUUID() };
+  }
+
+  emptyPiece(): Buffer {
+    return this.#backlog.emptyPiece();
   }
 
   async write(piece: Uint8Array): Promise<void> {

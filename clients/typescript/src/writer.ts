@@ -1,6 +1,6 @@
 import { Writable } from "node:stream";
 import type { Object$ } from "./gen/chunkstore/v1/chunkstore_pb.js";
-import { PIECE, type Upload } from "./upload.js";
+import type { Upload } from "./upload.js";
 
 type Done = (error?: Error | null) => void;
 
@@ -36,11 +36,11 @@ export class ObjectWriter extends Writable {
   /** Copies, because the caller may reuse `data`, and a piece may have to be sent again. */
   async #cut(data: Buffer): Promise<void> {
     for (let taken = 0; taken < data.length; ) {
-      this.#buffer ??= Buffer.allocUnsafe(PIECE);
+      this.#buffer ??= this.upload.emptyPiece();
       const count = data.copy(this.#buffer, this.#filled, taken);
       taken += count;
       this.#filled += count;
-      if (this.#filled === PIECE) {
+      if (this.#filled === this.#buffer.length) {
         await this.#sendBuffer();
       }
     }
