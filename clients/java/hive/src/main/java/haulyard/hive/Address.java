@@ -1,14 +1,20 @@
 package haulyard.hive;
 
+import static java.nio.ByteOrder.LITTLE_ENDIAN;
 import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.nio.ByteBuffer;
 
 /**
  * An address as 128 bits, with IPv4 in its mapped form. It accepts exactly the text that the
  * IpLocate service does.
+ *
+ * <p>Octets and groups are read four bytes at a time, with masks. They vary in length at random, so
+ * a loop over digits would spend most of its time on mispredicted branches.
  */
 final class Address {
   static final long INVALID = -1;
-  private static final int DOT = '.' ^ '0';
+  private static final int TOP_BITS = 0x80808080;
 
   final long high;
   final long low;
@@ -25,9 +31,10 @@ final class Address {
   /** Reads either family, ignoring surrounding space and a port. Returns null if it is neither. */
   static Address parse(byte[] text, int length) {
     Address plain = colons(text, 0, length);
-    if (plain != null) {
-      return plain;
-    }
+    return plain != null ? plain : decorated(text, length);
+  }
+
+  private static Address decorated(byte[] text, int length) {
     byte[] bare = trim(new String(text, 0, length, UTF_8)).getBytes(UTF_8);
     int end = endOfHost(bare);
     if (end >= 2 && bare[0] == '[' && bare[end - 1] == ']') {
@@ -37,88 +44,111 @@ final class Address {
     return ipv4 == INVALID ? colons(bare, 0, end) : new Address(0, 0xffffL << 32 | ipv4);
   }
 
-  /**
-   * Reads four decimal octets with nothing around them, or returns {@link #INVALID}. It uses masks
-   * because octets vary in length at random, so that branches would be mispredicted.
-   */
+  /** Reads four decimal octets with nothing around them, or returns {@link #INVALID}. */
   static long dotted(byte[] text, int from, int to) {
+    // Most IPv6 addresses stop here, at a branch that their first octet cannot mislead.
+    if (to - from < 7 || (text[from + 1] != '.' & text[from + 2] != '.' & text[from + 3] != '.')) {
+      return INVALID;
+    }
     long address = 0;
+    long rest = 0;
     int negativeIfBad = 0;
     int at = from;
     for (int octets = 0; octets < 4; octets++) {
-      int first = decimal(text, at, to);
-      int second = decimal(text, at + 1, to);
-      int third = decimal(text, at + 2, to);
-      int hasSecond = (second - 10) >> 31;
-      int hasThird = (third - 10) >> 31 & hasSecond;
-      int octet = first + ((9 * first + second) & hasSecond);
-      octet += (9 * octet + third) & hasThird;
-      at += 2 - hasSecond - hasThird;
-      negativeIfBad |= (9 - first) | (255 - octet) | -(decimal(text, at - 1, to) ^ DOT);
+      if (octets % 2 == 0) {
+        rest = word(text, Math.min(at, to - 1), to);
+      }
+      // Eight bits for each leading digit. Four digits give zero, as none do.
+      int bits = Integer.numberOfTrailingZeros(notDecimal((int) rest)) & 24;
+      int digits = ((int) rest & 0x0f0f0f0f) << -bits;
+      int octet = 100 * (digits >> 8 & 15) + 10 * (digits >> 16 & 15) + (digits >> 24);
+      int notDot = octets < 3 ? ((int) rest >> bits & 0xff) ^ '.' : 0;
+      negativeIfBad |= (bits - 1) | (255 - octet) | -notDot;
       address = address << 8 | octet;
+      rest >>>= bits + 8;
+      at += (bits >> 3) + 1;
     }
     return negativeIfBad >= 0 && at == to + 1 ? address : INVALID;
   }
 
-  /** A digit's value, and more than 9 for any other byte. Past the end there are dots. */
-  private static int decimal(byte[] text, int at, int to) {
-    return at < to ? (text[at] & 0xff) ^ '0' : DOT;
-  }
-
   /** The text form of RFC 4291, section 2.2. */
   private static Address colons(byte[] text, int from, int to) {
-    int[] groups = new int[8];
-    int count = 0;
-    int gap = -1;
-    int at = from;
-    if (to - from >= 2 && text[at] == ':' && text[at + 1] == ':') {
-      gap = 0;
-      at += 2;
-    }
-    while (at < to) {
-      int start = at;
-      int group = 0;
-      while (at < to && at - start < 4 && hex(text[at]) >= 0) {
-        group = group << 4 | hex(text[at++]);
-      }
-      if (at == start || count == 8) {
-        return null;
-      }
-      if (at < to && text[at] == '.') {
-        long ipv4 = dotted(text, start, to);
-        if (ipv4 == INVALID || count > 6) {
-          return null;
-        }
-        groups[count++] = (int) (ipv4 >>> 16);
-        groups[count++] = (int) (ipv4 & 0xffff);
-        break;
-      }
-      groups[count++] = group;
-      if (at == to) {
-        break;
-      }
-      if (text[at++] != ':' || at == to) {
-        return null;
-      }
-      if (text[at] == ':' && gap < 0) {
-        gap = count;
-        at++;
-      }
-    }
-    return (gap < 0) == (count == 8) ? join(groups, count, gap) : null;
-  }
-
-  /** Puts zeros in place of the groups that {@code ::} left out before group {@code gap}. */
-  private static Address join(int[] groups, int count, int gap) {
+    // Groups go straight to their places until the "::", and after it are shifted in from the end.
     long high = 0;
     long low = 0;
-    for (int index = 0; index < count; index++) {
-      int place = index < gap ? index : index + 8 - count;
-      long group = (long) groups[index] << (48 - 16 * (place % 4));
-      high |= place < 4 ? group : 0;
-      low |= place < 4 ? 0 : group;
+    long tailHigh = 0;
+    long tailLow = 0;
+    int count = 0;
+    boolean gap = to - from >= 2 && text[from] == ':' && text[from + 1] == ':';
+    for (int at = gap ? from + 2 : from; at < to; ) {
+      long rest = word(text, at, to);
+      int bits = Integer.numberOfTrailingZeros(notHex((int) rest)) & 56;
+      long group = hex((int) rest, bits);
+      int after = (int) (rest >>> bits) & 0xffff;
+      if (bits == 0 || count == 8) {
+        return null;
+      }
+      if ((byte) after == '.') {
+        long ipv4 = dotted(text, at, to);
+        if (ipv4 == INVALID) {
+          return null;
+        }
+        tailHigh = tailHigh << 32 | tailLow >>> 32;
+        tailLow = tailLow << 32 | ipv4;
+        count += 2;
+        break;
+      }
+      if (gap) {
+        tailHigh = tailHigh << 16 | tailLow >>> 48;
+        tailLow = tailLow << 16 | group;
+      } else if (count < 4) {
+        high |= group << (48 - 16 * count);
+      } else {
+        low |= group << (112 - 16 * count);
+      }
+      count++;
+      at += (bits >> 3) + 1;
+      if (after == (':' << 8 | ':') && !gap) {
+        gap = true;
+        at++;
+      } else if (at <= to && (at == to || (byte) after != ':')) {
+        return null;
+      }
     }
-    return new Address(high, low);
+    return (gap ? count < 8 : count == 8) ? new Address(high | tailHigh, low | tailLow) : null;
+  }
+
+  /** Eight bytes from {@code at}, the first lowest, with zeros for those from {@code to} on. */
+  private static long word(byte[] text, int at, int to) {
+    if (to < Long.BYTES) {
+      long word = 0;
+      for (int index = to - 1; index >= at; index--) {
+        word = word << 8 | (text[index] & 0xff);
+      }
+      return word;
+    }
+    int start = Math.min(at, to - Long.BYTES);
+    return ByteBuffer.wrap(text).order(LITTLE_ENDIAN).getLong(start) >>> 8 * (at - start);
+  }
+
+  /** Sets the top bit of the first byte that is no digit, and of none before it. */
+  private static int notDecimal(int bytes) {
+    int values = bytes ^ 0x30303030;
+    return ((values + 0x76767676) | values) & TOP_BITS;
+  }
+
+  /** Likewise. The letters become 1 to 6. */
+  private static int notHex(int bytes) {
+    int letters = (bytes | 0x20202020) ^ 0x60606060;
+    return notDecimal(bytes) & ((letters + 0x79797979) | ~(letters + 0x7f7f7f7f) | letters);
+  }
+
+  /** The value of the hexadecimal digits in the lowest {@code bits}. */
+  private static int hex(int bytes, int bits) {
+    int values = (bytes & 0x0f0f0f0f) + 9 * (bytes >> 6 & 0x01010101);
+    int digits = Integer.reverseBytes(values) >>> -bits;
+    int pairs = (digits | digits >> 4) & 0x00ff00ff;
+    return (pairs | pairs >> 8) & 0xffff;
   }
 
   /** Where a valid port begins, or else the end. A bare IPv6 address cannot have a port. */
@@ -158,9 +188,5 @@ final class Address {
 
   private static boolean isDigit(byte c) {
     return c >= '0' && c <= '9';
-  }
-
-  private static int hex(byte c) {
-    return c < 0 ? -1 : Character.digit(c, 16);
   }
 }

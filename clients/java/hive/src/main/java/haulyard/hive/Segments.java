@@ -39,17 +39,4 @@ final class Segments {
       Snapshot.require(id == Table.NOT_FOUND || (id >= Table.FIRST_ID && id < idLimit));
     }
   }
-
-  int find(Address address) {
-    int first = 0;
-    for (int left = ids.length; left > 1; left -= left / 2) {
-      int middle = first + left / 2;
-      int order =
-          high[middle] == address.high
-              ? Long.compareUnsigned(low[middle], address.low)
-              : Long.compareUnsigned(high[middle], address.high);
-      first = order <= 0 ? middle : first;
-    }
-    return ids[first];
-  }
 }

@@ -92,7 +92,7 @@ final class Snapshot {
     }
 
     Ipv4Index ipv4 = new Ipv4Index(new Segments(inflate(takeSection(rest)), 4, idLimit));
-    Segments ipv6 = new Segments(inflate(takeSection(rest)), 16, idLimit);
+    Ipv6Index ipv6 = new Ipv6Index(new Segments(inflate(takeSection(rest)), 16, idLimit));
     require(!head.hasRemaining() && rest.read() < 0);
     return new Table(names, tunnels, ipv4, ipv6);
   }

@@ -13,9 +13,9 @@ final class Table {
   private final Map<Selector, Text[]> names;
   private final List<Tunnel> tunnels;
   private final Ipv4Index ipv4;
-  private final Segments ipv6;
+  private final Ipv6Index ipv6;
 
-  Table(Map<Selector, Text[]> names, List<Tunnel> tunnels, Ipv4Index ipv4, Segments ipv6) {
+  Table(Map<Selector, Text[]> names, List<Tunnel> tunnels, Ipv4Index ipv4, Ipv6Index ipv6) {
     this.names = names;
     this.tunnels = tunnels;
     this.ipv4 = ipv4;
