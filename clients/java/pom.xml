@@ -45,11 +45,17 @@
   </build>
 
   <profiles>
+    <profile>
+      <id>scenario</id>
+      <modules>
+        <module>scenario</module>
+      </modules>
+    </profile>
+
     <!-- javac's own warnings and Error Prone's, as errors. Error Prone needs JDK 17. -->
     <profile>
       <id>lint</id>
       <modules>
-        <module>scenario</module>
         <module>engines</module>
       </modules>
       <build>

@@ -24,7 +24,7 @@ run_tests() {
 
 run_linters() {
   conda_install golangci-lint 'golangci-lint=2.12'
-  local lint=("$tools/golangci-lint/bin/golangci-lint" run --config "$PWD/clients/go/.golangci.yml")
+  local lint=("$tools/golangci-lint/bin/golangci-lint" run --allow-parallel-runners --config "$PWD/clients/go/.golangci.yml")
   # Its cache is keyed by content but holds paths, so one shared with another checkout reports generated files.
   export GOLANGCI_LINT_CACHE=$YARD_SCRATCH/golangci-lint
   use_go

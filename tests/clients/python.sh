@@ -33,5 +33,5 @@ run_linters() {
   clients/generate --check python
   "$venv/ruff" check --no-cache "${code[@]}"
   "$venv/ruff" format --no-cache --check "${code[@]}"
-  (cd clients/python && "$venv/mypy" --cache-dir "$tools/client-python/mypy" haulyard)
+  (cd clients/python && "$venv/mypy" --cache-dir "$YARD_SCRATCH/mypy" haulyard)
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Go and Node.js: the machine's own if they are new enough, and otherwise conda-forge's.
+# Go, Node.js and Java: the machine's own if their versions suit, and otherwise conda-forge's.
 # Needs tests/install.sh.
 
 # at_least MINIMUM TEXT: whether the first version number in TEXT is MINIMUM or later.
@@ -15,10 +15,23 @@ use_go() {
 
 # Also installs the TypeScript client's dependencies and tools.
 use_node() {
-  if ! at_least 20.0 "$(node --version 2>/dev/null)" || ! command -v npm >/dev/null; then
+  if ! at_least 20.11 "$(node --version 2>/dev/null)" || ! command -v npm >/dev/null; then
     conda_install nodejs 'nodejs=22'
     PATH=$tools/nodejs/bin:$PATH
   fi
-  [ clients/typescript/node_modules/.package-lock.json -nt clients/typescript/package-lock.json ] ||
-    npm ci --prefix clients/typescript --ignore-scripts --no-audit --no-fund >&2
+  local installed=clients/typescript/node_modules/.installed-from
+  cmp -s clients/typescript/package-lock.json $installed && return
+  npm ci --prefix clients/typescript --include=dev --ignore-scripts --no-audit --no-fund >&2
+  cp clients/typescript/package-lock.json $installed
+}
+
+# The linters and Hive 4 need Java 17, and Spark 3.5 runs on no later one. Also installs Maven.
+use_java() {
+  command -v mvn >/dev/null || apt_install maven
+  JAVA_HOME=$(java -XshowSettings:properties -version 2>&1 | sed -n 's/^ *java.home = //p' || true)
+  if [[ $("$JAVA_HOME/bin/javac" -version 2>&1) != *'javac 17'* ]]; then
+    conda_install java17 openjdk=17
+    JAVA_HOME=$tools/java17/lib/jvm
+  fi
+  export JAVA_HOME PATH=$JAVA_HOME/bin:$PATH
 }

@@ -11,7 +11,7 @@ node_project() {
   (cd "$client" && npm pack --silent --pack-destination "$project" >&2)
   cd "$project" || return
   echo '{"type": "module"}' >package.json
-  npm install --silent --no-audit --no-fund --prefer-offline ./haulyard-*.tgz
+  npm install --silent --no-audit --no-fund ./haulyard-*.tgz
   "$client/node_modules/.bin/tsc" --strict --skipLibCheck --target es2023 --module nodenext --types node ./*.ts
 }
 

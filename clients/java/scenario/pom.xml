@@ -8,7 +8,7 @@
     <version>0.1.0</version>
   </parent>
   <artifactId>haulyard-scenario</artifactId>
-  <description>Uses the installed client against real servers: tests/clients/run java</description>
+  <description>Uses the client's jar against real servers: tests/clients/run java</description>
 
   <dependencies>
     <dependency>

@@ -51,16 +51,25 @@ public final class Bench {
     }
     int checksum = (int) whole.getValue();
     double megabytes = (double) BLOCK * BLOCKS / 1e6;
-    compare("put 1 GiB", megabytes, "MB/s", checksum, this::put, this::barePut);
-    compare("get 1 GiB", megabytes, "MB/s", (long) BLOCK * BLOCKS, this::get, this::bareGet);
+    transferRow("put", compare(megabytes, checksum, this::put, this::barePut));
+    transferRow("get", compare(megabytes, (long) BLOCK * BLOCKS, this::get, this::bareGet));
     yard.chunks().delete(KEY);
-    compare("locate 1,000,000", 1000, "k/s", bareLocate(), this::locate, this::bareLocate);
+    double[] rates = compare(1, bareLocate(), this::locate, this::bareLocate);
+    System.out.printf(
+        "| Java: locate 1,000,000 addresses | %.1f M/s | `BatchLocate` %.1f M/s | %.1fx | |%n",
+        rates[0], rates[1], rates[0] / rates[1]);
   }
 
-  /** Takes turns, drops a first round that warms the JVM, and checks what each run gives. */
-  private static <T> void compare(
-      String work, double amount, String unit, T expected, Callable<T> client, Callable<T> stub)
-      throws Exception {
+  private static void transferRow(String work, double[] rates) {
+    double share = 100 * rates[0] / rates[1];
+    System.out.printf(
+        "| Java: %s 1 GiB | %.0f MB/s | bare stub %.0f MB/s | %.0f%% | 80%%: %s |%n",
+        work, rates[0], rates[1], share, share >= 80 ? "met" : "missed");
+  }
+
+  /** The two median rates, after a round that warms the JVM. Checks what each run gives. */
+  private static <T> double[] compare(
+      double amount, T expected, Callable<T> client, Callable<T> stub) throws Exception {
     double[][] rates = new double[2][ROUNDS];
     for (int round = -1; round < ROUNDS; round++) {
       for (int side = 0; side < 2; side++) {
@@ -68,16 +77,12 @@ public final class Bench {
         T outcome = (side == 0 ? client : stub).call();
         rates[side][Math.max(0, round)] = amount / ((System.nanoTime() - began) / 1e9);
         if (!outcome.equals(expected)) {
-          throw new AssertionError(work + " gave " + outcome + ", not " + expected);
+          throw new AssertionError("a run gave " + outcome + ", not " + expected);
         }
       }
     }
     Arrays.stream(rates).forEach(Arrays::sort);
-    double ours = rates[0][ROUNDS / 2];
-    double bare = rates[1][ROUNDS / 2];
-    System.out.printf(
-        "| Java: %s | %,.0f %s | bare stub %,.0f %s | %.0f%% | 80%%: %s |%n",
-        work, ours, unit, bare, unit, 100 * ours / bare, ours >= 0.8 * bare ? "met" : "missed");
+    return new double[] {rates[0][ROUNDS / 2], rates[1][ROUNDS / 2]};
   }
 
   private int offset(int block) {
