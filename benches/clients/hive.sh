@@ -15,5 +15,5 @@ run_benchmarks() {
   engine spark-3.5 --quiet test-compile dependency:build-classpath -Dmdep.outputFile=target/classpath
   # Hive passes Text and Spark String, so no JVM sees both.
   time_function Text "${workloads[@]}"
-  time_function String uniform
+  time_function String uniform ipv6
 }

@@ -29,7 +29,7 @@ use_node() {
 use_java() {
   command -v mvn >/dev/null || apt_install maven
   JAVA_HOME=$(java -XshowSettings:properties -version 2>&1 | sed -n 's/^ *java.home = //p' || true)
-  if [[ $("$JAVA_HOME/bin/javac" -version 2>&1) != *'javac 17'* ]]; then
+  if [[ -z $JAVA_HOME || $("$JAVA_HOME/bin/javac" -version 2>&1) != *'javac 17'* ]]; then
     conda_install java17 openjdk=17
     JAVA_HOME=$tools/java17/lib/jvm
   fi

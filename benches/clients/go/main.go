@@ -19,7 +19,7 @@ import (
 	pb "haulyard/gen/chunkstorev1"
 )
 
-const size, mib, key, rounds = 1 << 30, 1 << 20, "bench", 5
+const size, mib, key, rounds = 1 << 30, 1 << 20, "bench", 3
 
 var (
 	ctx    = context.Background()

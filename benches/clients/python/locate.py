@@ -12,7 +12,7 @@ import haulyard
 import maxminddb
 from table import PLACES
 
-COUNT, ROUNDS = 1_000_000, 5
+COUNT, ROUNDS = 1_000_000, 3
 
 
 def rate(work: Callable[[], list[Any]]) -> tuple[float, list[Any]]:

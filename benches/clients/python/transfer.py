@@ -12,7 +12,7 @@ import haulyard
 from haulyard.chunkstore.v1 import chunkstore_pb2 as pb
 from haulyard.chunkstore.v1.chunkstore_pb2_grpc import ChunkStoreServiceStub
 
-SIZE, MIB, KEY, ROUNDS = 1 << 30, 1 << 20, "bench", 5
+SIZE, MIB, KEY, ROUNDS = 1 << 30, 1 << 20, "bench", 3
 BLOCK = random.Random(1).randbytes(MIB)
 
 client = haulyard.Client(os.environ["YARD_PLAIN"])

@@ -7,7 +7,7 @@ import { pipeline } from "node:stream/promises";
 import { crc32c } from "@node-rs/crc32";
 import { Client } from "haulyard";
 
-const [SIZE, MIB, ROUNDS] = [1 << 30, 1 << 20, 5];
+const [SIZE, MIB, ROUNDS] = [1 << 30, 1 << 20, 3];
 const key = "bench";
 const blocks: Buffer[] = Array(SIZE / MIB).fill(randomBytes(MIB));
 const client = new Client(process.env.YARD_PLAIN);
