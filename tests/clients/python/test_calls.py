@@ -131,6 +131,11 @@ def test_bulk_locate_agrees_with_the_plain_call(client: Client) -> None:
     assert client.locate([]) == []
 
 
+def test_bulk_locate_keeps_its_order_across_broken_connections(flaky: Client) -> None:
+    few = [address.center(30) for address in ("1.0.1.1", "1.0.8.1", "x")]
+    assert flaky.locate(few * 250_000) == flaky.locate(few) * 250_000
+
+
 def test_client_certificate_and_a_new_table() -> None:
     files = {f"{k}_file": os.environ[f"YARD_{k.upper()}_FILE"] for k in ("cert", "key")}
     with connect("YARD_MUTUAL", **files) as client:
