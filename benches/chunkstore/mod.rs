@@ -1,6 +1,6 @@
 //! ChunkStore beside MinIO and SeaweedFS.
 //!
-//! Rows: `4k`, `64k`, `1g` and `commands`. Only when named: `10g`, `million` and `slow`, which
+//! Rows: `4k`, `64k` and `1g`. Only when named: `10g`, `million` and `slow`, which
 //! measure memory. Naming `alone` as well leaves the peers out.
 
 mod footprint;
@@ -18,7 +18,7 @@ use futures::future::join_all;
 use self::stores::{Client, Kind, Store};
 use crate::{
     report::{Report, Row, median},
-    support::{RunExt, Sandbox, random_bytes},
+    support::random_bytes,
 };
 
 const IN_FLIGHT: usize = 32;
@@ -50,9 +50,6 @@ pub fn run(report: &mut Report) {
             if report.wants(row) {
                 compare(report, kinds, name, len, targets).await;
             }
-        }
-        if report.wants("commands") {
-            commands(report);
         }
         footprint::run(report).await;
     });
@@ -185,41 +182,4 @@ async fn large(store: &Store, contents: Bytes) -> [Figure; 2] {
     })
     .await;
     [puts, gets]
-}
-
-/// `haulyard chunk`, from its start to its exit.
-fn commands(report: &mut Report) {
-    let sandbox = Sandbox::new();
-    let server = sandbox.serve(["chunkstore", "--store", "served"]);
-    for (name, len) in [("4 KiB", 4 << 10), ("1 GiB", GIB)] {
-        let contents = random_bytes(1, len);
-        fs::File::open(sandbox.write("in", &contents))
-            .unwrap()
-            .sync_all()
-            .unwrap();
-        for (verb, file) in [("put", "in"), ("get", "out")] {
-            let time = |flags: &[&str]| {
-                let seconds = (0..ROUNDS).map(|_| {
-                    let start = Instant::now();
-                    sandbox
-                        .haulyard(["chunk", verb, name, file])
-                        .args(flags)
-                        .run()
-                        .ok();
-                    start.elapsed().as_secs_f64()
-                });
-                let milliseconds = median(seconds.collect()) * 1e3;
-                assert!(fs::read(sandbox.path(file)).unwrap() == contents);
-                milliseconds
-            };
-            let (hosted, remote) = (time(&[]), time(&["--server", &server.address]));
-            report.add(Row {
-                work: format!("`chunk {verb}` of a {name} file"),
-                ours: format!("{hosted:.0} ms hosted, {remote:.0} ms with `--server`"),
-                peers: String::new(),
-                result: String::new(),
-                target: None,
-            });
-        }
-    }
 }
