@@ -144,7 +144,8 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
     }
 
     let job = deliver(shell, &connection, &info, is_ours, files).await?;
-    if job.info().state() == JobState::Succeeded && is_ours && !args.reading.keep {
+    let started_it = is_ours && !info.joined;
+    if job.info().state() == JobState::Succeeded && started_it && !args.reading.keep {
         // The output is safe either way, and the copy expires with the job.
         if let Err(fault) = client::discard(&connection, id).await {
             tracing::warn!("the job's copy of the results was not removed: {fault}");

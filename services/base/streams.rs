@@ -81,6 +81,8 @@ fn unread(packing: &str) -> io::Error {
 pub struct Output {
     encoder: Encoder,
     name: String,
+    /// Nobody can read a staged file, so flushing it would only stall its compression.
+    staged: bool,
 }
 
 enum Encoder {
@@ -104,16 +106,22 @@ impl Output {
     fn with_extension(path: Option<&Path>, extension: Option<&str>) -> Result<Self, Fault> {
         let path = named(path);
         let name = path.map_or("standard output".into(), |path| path.display().to_string());
+        let writing = || format!("write {name}");
+        let file = Sink::open(path).doing(writing)?;
+        let staged = matches!(file, Sink::Staged(_));
         let create = || {
-            let file = Sink::open(path)?;
             Ok(match extension {
                 Some("gz") => Encoder::Gzip(Gzip::new(file)?),
                 Some("zst") => Encoder::Zstd(zstd::Encoder::new(file, 1)?),
                 _ => Encoder::Plain(BufWriter::with_capacity(BUFFER, file)),
             })
         };
-        let encoder = create().doing(|| format!("write {name}"))?;
-        Ok(Self { encoder, name })
+        let encoder = create().doing(writing)?;
+        Ok(Self {
+            encoder,
+            name,
+            staged,
+        })
     }
 
     /// The file's name, or "standard output", for messages.
@@ -153,7 +161,10 @@ impl Write for Output {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer().flush()
+        match self.staged {
+            true => Ok(()),
+            false => self.writer().flush(),
+        }
     }
 }
 

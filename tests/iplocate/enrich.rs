@@ -74,6 +74,7 @@ fn access_log_gets_its_names_after_tabs() {
             "1.0.1.1 {request}«\tF»\n\n# rotated\n9.9.9.9 {request}«\t\t\t\t»\n1.0.1.1 {request}«\tF»\n"
         ),
         format!("1.0.1.1 {request} {forwarded}«\tF»\r\n"),
+        format!("1.0.1.1, 9.9.9.9 {request}«\tF»\n1.0.1.1 {request}«\tF»\n"),
         format!("example.com:443 ::ffff:1.0.1.1 {request}«\tF»\n"),
         format!("1.0.1.1 {request}«\tF»\n1.0.1.1 {request}«\tF»\nlocalhost {request}«\t\t\t\t»\n"),
     ] {

@@ -34,6 +34,30 @@ fn ctrl_c_in_a_command_that_joined_leaves_the_job_to_the_one_that_started_it() {
 }
 
 #[test]
+fn command_that_joined_leaves_the_results_that_were_to_be_kept() {
+    let (redis, sweeper) = (Redis::start(), Sweeper::numbered(2000));
+    redis.fill(2000);
+    let proxy = RedisProxy::gated(redis.port, 500);
+    let server = sweeper.sandbox.serve(["kvsweep"]);
+    let remote = format!("--server {}", server.address);
+    let mut command = sweeper.command(&proxy.url(), &remote);
+    let mut starter = sweeper.command(&proxy.url(), &remote).arg("--keep").start();
+    proxy.wait_at_gate();
+    let mut joiner = command.start();
+    wait_until("the second command", || {
+        joiner.stderr().contains("joining job")
+    });
+    proxy.move_gate(None);
+    joiner.wait().ok();
+
+    let id = job_id(&starter.wait().ok());
+    let again = sweeper
+        .haulyard(&format!("sweep --job {id} {remote}"))
+        .run();
+    assert_eq!(again.ok().json().len(), 2000);
+}
+
+#[test]
 fn closed_pipe_stops_the_servers_job_without_a_word() {
     let (redis, sweeper) = (Redis::start(), Sweeper::numbered(30_000));
     redis.fill(30_000);

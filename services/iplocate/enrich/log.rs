@@ -31,7 +31,10 @@ impl Layout {
             return Ok(None);
         }
         let word = match &options.column {
-            None => clients.first().copied().unwrap_or(0),
+            None => {
+                let lines = |word| clients.iter().filter(|at| **at == word).count();
+                usize::from(lines(1) > lines(0))
+            }
             Some(column) => {
                 let number = column.parse::<usize>().ok();
                 number.and_then(|n| n.checked_sub(1)).ok_or_else(|| {
