@@ -4,11 +4,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use haulyard::{
     client::{
         Fault, Reason,
-        chunkstore::{Chunks, Position, WriteOptions},
+        chunkstore::{Chunks, Position, WriteOptions, crc32c},
     },
     proto::{
         chunkstore::v1::{ListRequest, PutRequest, WriteHeader, WriteRequest, write_request::Step},
-        fetch::v1::ListJobsRequest,
+        fetch::v1::{FileRecord, ListFilesRequest, ListJobsRequest},
         iplocate::v1::{BatchLocateRequest, LocatePackedRequest, locate_packed_request::Addresses},
         kvsweep::v1::CreateJobRequest,
     },
@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tonic::codec::CompressionEncoding;
 
 use super::{MIB, capped, text};
-use crate::support::{RunExt, Sandbox, Server};
+use crate::support::{PATIENCE, RunExt, Sandbox, Server, free_port};
 
 fn serve(home: &Sandbox, words: &str) -> Server {
     Server::start(capped(home, format!("serve {words}").split(' ')))
@@ -67,7 +67,7 @@ async fn requests_that_are_too_large() {
     assert_refused(replies, "the limit is 262144");
 
     let sweep = CreateJobRequest {
-        url: "redis://127.0.0.1:1".into(),
+        url: format!("redis://127.0.0.1:{}", free_port()),
         keys: vec![text((64 << 10) + 1)],
         ..CreateJobRequest::default()
     };
@@ -116,6 +116,28 @@ async fn page_of_jobs_holds_a_thousand() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn page_of_the_journal_holds_ten_thousand() {
+    let home = Sandbox::new();
+    let record = FileRecord {
+        name: "a".into(),
+        ..FileRecord::default()
+    };
+    let body = record.encode_to_vec();
+    let head = [body.len() as u32, crc32c(&body)].map(u32::to_le_bytes);
+    let frames = [head.as_flattened(), &body].concat().repeat(10_001);
+    let segment = format!("data/fetch/journals/job/{:020}", 0);
+    home.write(segment, [&b"HYFJOURN\x01\0\0\0"[..], &frames].concat());
+    let server = serve(&home, "fetch");
+    let request = ListFilesRequest {
+        page_size: u32::MAX,
+        ..ListFilesRequest::default()
+    };
+    let page = server.connection().fetch().list_files(request).await;
+    let page = page.unwrap().into_inner();
+    assert!(page.files.len() == 10_000 && !page.next_page_token.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn write_past_a_thousand_at_once_is_refused() {
     let home = Sandbox::new();
     let server = serve(&home, "chunkstore --max-streams 2000");
@@ -130,7 +152,7 @@ async fn write_past_a_thousand_at_once_is_refused() {
         let mut client = connection.chunkstore();
         calls.spawn(async move { client.write(messages).await.map(drop) });
     }
-    let first = tokio::time::timeout(crate::support::PATIENCE, calls.join_next()).await;
+    let first = tokio::time::timeout(PATIENCE, calls.join_next()).await;
     let fault = Fault::from(first.unwrap().unwrap().unwrap().unwrap_err());
     assert_eq!(fault.reason, Reason::Overloaded);
     assert!(fault.message.contains("1000 uploads"), "{fault}");

@@ -68,6 +68,11 @@ fn chunkstore() {
     ]);
 }
 
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(bytes).and_then(|()| gzip.finish()).unwrap()
+}
+
 /// A small file that unpacks to 5 GiB.
 fn bomb(home: &Sandbox, name: &str, start: &str) {
     let pack = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
@@ -94,7 +99,7 @@ fn kvsweep() {
         (&with("--keys keys --max-rounds 1001"), 2, "1000"),
         (&with("--keys keys --timeout 61m"), 2, "an hour"),
         (&with("--keys keys --max-value-size 2049MiB"), 2, "2 GiB"),
-        (&format!("sweep redis://{}@127.0.0.1:1 --keys keys", text(8192)), 2, "8,192 bytes"),
+        (&format!("sweep {url}/{} --keys keys", text(8192)), 2, "8,192 bytes"),
     ]);
 }
 
@@ -113,9 +118,8 @@ fn iplocate() {
         "json",
         format!("{{\"ip\":\"1.0.1.1\"}}\n{{\"a\":\"{}", text(17 * MIB)),
     );
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    write!(gzip, "ip,note\n1.0.1.1,\"{}", "a\n".repeat(9 * MIB)).unwrap();
-    home.write("quote", gzip.finish().unwrap());
+    let quote = format!("ip,note\n1.0.1.1,\"{}", "a\n".repeat(9 * MIB));
+    home.write("quote", gzip(quote.as_bytes()));
     #[rustfmt::skip]
     assert_refused(&home, &[
         ("ip check --ip-table sparse", 1, "limit of 4 GiB"),
@@ -129,6 +133,34 @@ fn iplocate() {
         ("ip enrich quote", 1, "line 2 is longer than the limit of 16 MiB"),
         ("ip enrich json", 1, "line 2 is longer than the limit of 16 MiB"),
         ("ip enrich visits", 1, "line 2 has more than the limit of 100,000 cells"),
+    ]);
+}
+
+/// A snapshot of no ranges, with one name.
+fn snapshot(name: &str, tunnels: usize) -> Vec<u8> {
+    let count = |count: usize| (count as u32).to_le_bytes();
+    let head = [&[0; 20][..], &count(tunnels), &vec![0; 17 * tunnels]].concat();
+    let names = [&count(1)[..], &count(name.len()), name.as_bytes()].concat();
+    let family = [count(1), count(0)].concat();
+    let mut file = b"HYIPSNAP\x01\0\0\0".to_vec();
+    for section in [&[&head[..], &names, &count(0)].concat(), &family, &family] {
+        let packed = gzip(section);
+        file.extend(count(packed.len()).into_iter().chain(packed));
+    }
+    file
+}
+
+#[test]
+fn snapshot_is_held_to_the_limits_of_a_table() {
+    let home = Sandbox::new();
+    home.write("most", snapshot(&text(4096), 16));
+    home.write("name", snapshot(&text(4097), 0));
+    home.write("tunnels", snapshot("", 17));
+    #[rustfmt::skip]
+    assert_refused(&home, &[
+        ("ip check --ip-table most", 0, ""),
+        ("ip check --ip-table name", 1, "name is damaged"),
+        ("ip check --ip-table tunnels", 1, "tunnels is damaged"),
     ]);
 }
 
