@@ -1,12 +1,12 @@
 //! The feeds of the settings file, each kept as a watching job with the id `feed-NAME`.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use parking_lot::Mutex;
 
 use super::{Feed, job::Fetcher, plan::Plan, specify};
 use crate::{
-    base::{Fault, IoContext, Reason, Secret},
+    base::{Fault, Reason, Secret, small},
     jobs::{JobId, Jobs, NewJob},
     proto::{
         common::v1::JobState,
@@ -15,7 +15,6 @@ use crate::{
 };
 
 const PREFIX: &str = "feed-";
-const LARGEST_PASSWORD_FILE: u64 = 4096;
 
 /// Their passwords stay here, and so never reach the data directory.
 type Wanted = BTreeMap<JobId, (Spec, Option<Secret>)>;
@@ -88,24 +87,25 @@ fn wanted(feeds: &[Feed]) -> Result<Wanted, Fault> {
     Ok(wanted)
 }
 
-/// The file's one line that is not blank. Spaces in that line may be part of a password, so they stay.
+/// The file's one line that is not blank.
 fn read_password(path: &Path) -> Result<Secret, Fault> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_PASSWORD_FILE + 1).read_to_end(&mut bytes))
-        .doing(|| format!("read {}", path.display()))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let text = small::read_text(path)?;
     let mut lines = text
         .split(['\r', '\n'])
         .filter(|line| !line.trim().is_empty());
     let flaw = match (lines.next().and_then(Secret::new), lines.next()) {
-        _ if bytes.len() as u64 > LARGEST_PASSWORD_FILE => "is larger than 4 KiB",
-        _ if malformed || text.contains('\0') => "is not UTF-8 text",
+        _ if text.contains(['\0', char::REPLACEMENT_CHARACTER]) => "is not UTF-8 text",
         (None, _) => "is empty",
         (_, Some(_)) => "has more than one line",
+        (Some(line), None) if line.expose().trim() != line.expose() => {
+            "begins or ends with a space, which only `password` can give"
+        }
         (Some(password), None) => return Ok(password),
     };
-    let message = format!("{} {flaw}; it must hold the password alone", path.display());
+    let message = format!(
+        "{} must hold the password alone, but it {flaw}",
+        path.display()
+    );
     Err(Fault::new(Reason::BadInput, message))
 }
 
@@ -154,14 +154,14 @@ mod tests {
     fn password_file_gives_its_one_line_or_a_reason() {
         let file = tempfile::NamedTempFile::new().unwrap();
         for (bytes, expected) in [
-            (&b"#p w "[..], Ok("#p w ")),
+            (&b"#p w"[..], Ok("#p w")),
             (b"\xef\xbb\xbf\r\npw\r\n \r\n", Ok("pw")),
             (b"\xff\xfep\0w\0\r\0\n\0", Ok("pw")),
             (b"\n", Err("is empty")),
             (b"# the password\npw\n", Err("more than one line")),
             (b"p\xe4ss", Err("not UTF-8")),
             (b"p\0w\0", Err("not UTF-8")),
-            (&[b'a'; 5000], Err("larger than")),
+            (b"pw \n", Err("with a space")),
         ] {
             std::fs::write(&file, bytes).unwrap();
             match (super::read_password(file.path()), expected) {
