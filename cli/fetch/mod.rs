@@ -116,15 +116,12 @@ pub async fn run(args: Args, shell: &Shell) -> Result<ExitCode, Fault> {
         resume: !args.fresh && !args.dry_run,
     };
     let connection = shell.connect(selection).await?;
-    let id = client::start(&connection, request)
-        .await?
-        .info
-        .unwrap_or_default()
-        .id;
-    let job: Job = follow::follow(shell, &connection, &id).await?;
+    let started = client::start(&connection, request).await?;
+    let info = started.info.unwrap_or_default();
+    let job: Job = follow::attend(shell, &connection, &info).await?;
     if args.dry_run {
         let planned = ListFilesRequest {
-            job_id: id,
+            job_id: info.id,
             outcome: FileOutcome::Planned.into(),
             ..ListFilesRequest::default()
         };
