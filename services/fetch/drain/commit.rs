@@ -26,6 +26,8 @@ use crate::{
 /// Downloads stop while this many bytes wait in memory.
 pub const MOST_HELD: u64 = 32 << 20;
 const LARGEST_GROUP: usize = 2048;
+/// What even the smallest file counts for, since its records take memory too.
+pub const LEAST_HELD: u64 = MOST_HELD / LARGEST_GROUP as u64;
 /// A group waits for more until this long after the last, unless no more are on their way.
 const GATHER: Duration = Duration::from_millis(100);
 const GATHER_STEP: Duration = Duration::from_millis(5);

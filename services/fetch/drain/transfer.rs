@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::{
     Shared,
-    commit::Item,
+    commit::{Item, LEAST_HELD},
     queues::SMALL,
     task::{Fetched, Ready, Share},
 };
@@ -25,8 +25,6 @@ use crate::{
 /// Each large download has two blocks, so with many connections they are smaller.
 const BLOCKS: usize = 32 << 20;
 const BLOCK_RANGE: (usize, usize) = (512 << 10, 4 << 20);
-/// What a file is reckoned to hold in memory besides its bytes.
-const OVERHEAD: u64 = 512;
 
 /// A finished transfer, and the look at the file that followed it.
 pub struct Arrival {
@@ -82,7 +80,7 @@ impl Arrival {
             shared.with_board(|board| board.delivered(ticket, receipt));
             return Ok(());
         }
-        let held = Share::new(&shared.meters.held, in_memory + OVERHEAD);
+        let held = Share::new(&shared.meters.held, in_memory.max(LEAST_HELD));
         // The committer stops listening only when the run is over.
         let _ = shared.commit.send(Item::File(Fetched {
             content,
