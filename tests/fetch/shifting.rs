@@ -109,6 +109,18 @@ fn copy_of_a_file_that_has_left_the_host_is_not_replaced() {
 }
 
 #[test]
+fn change_of_filters_does_not_hide_that_a_file_has_left() {
+    let (ftp, user) = (FtpServer::vsftpd(), User::new());
+    ftp.put("a.csv", "1");
+    user.fetch(&ftp.url(), &["--include", "*.csv"]).ok();
+    fs::remove_file(ftp.path("a.csv")).unwrap();
+    user.fetch(&ftp.url(), &[]).ok();
+    ftp.put("a.csv", "22");
+    user.fetch(&ftp.url(), &[]).ok();
+    assert_same(&user.files(), &files(&[("a.csv", "1"), ("a~1.csv", "22")]));
+}
+
+#[test]
 fn forbidden_subdirectory_does_not_hide_that_a_file_has_left() {
     let (ftp, user) = (FtpServer::vsftpd(), User::new());
     ftp.put_all(&files(&[("leaves", "1"), ("stays", "1"), ("sub/a", "1")]));

@@ -139,7 +139,8 @@ impl Ledger {
         let pass = self.last_pass(&table);
         let missed = entry.seen < pass.began;
         // Its file was gone for a while, so this is another one, and our copy of the first is the only one.
-        let orphaned = first_look && missed && entry.stamp != stamp && entry.scope == pass.scope;
+        // A pass with other filters may just have left it out, but the ledger cannot tell.
+        let orphaned = first_look && missed && entry.stamp != stamp;
         let seen = self.seen(&table);
         let every = if matches!(self.clock, Clock::Run(_)) {
             1
@@ -243,9 +244,10 @@ impl Ledger {
         LastPass {
             began: match self.clock {
                 Clock::Run(run) => run,
-                Clock::Watch(lag) => {
-                    (began.as_second() as u32).saturating_sub(lag + table.seen_every())
-                }
+                // It must not take back what an earlier run has found.
+                Clock::Watch(lag) => (began.as_second() as u32)
+                    .saturating_sub(lag + table.seen_every())
+                    .max(table.header.last_pass.began),
             },
             scope: self.scope,
             whole,
@@ -338,6 +340,24 @@ mod tests {
             assert_eq!(ledger.is_unchanged(&path, file(2).1, first_look), Ok(false));
             assert_eq!(ledger.own_copy(&path), Ok(expected));
         }
+    }
+
+    #[test]
+    fn watch_does_not_take_back_a_later_pass() {
+        let (dir, (path, stamp)) = (tempfile::tempdir().unwrap(), file(1));
+        let ledger = open(dir.path());
+        ledger
+            .record(&path, stamp, Some(OwnCopy { number: 0, mark: 9 }))
+            .unwrap();
+        ledger.passed(pass_in_an_hour(true));
+        ledger.save().unwrap();
+        let ledger = open(dir.path());
+        ledger.passed(Pass {
+            began: jiff::Timestamp::UNIX_EPOCH,
+            whole: true,
+        });
+        assert_eq!(ledger.is_unchanged(&path, file(2).1, true), Ok(false));
+        assert_eq!(ledger.own_copy(&path), Ok(None));
     }
 
     #[test]
