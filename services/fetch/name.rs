@@ -111,11 +111,11 @@ pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-/// `a.csv.gz` tagged 2 is `a~2.csv.gz`, which a consumer's `*.csv.gz` still finds.
+/// `a.csv.gz` tagged `~2` is `a~2.csv.gz`, which a consumer's `*.csv.gz` still finds.
 pub fn tagged(path: &[u8], tag: impl fmt::Display) -> Vec<u8> {
     let name = split(path).1;
     let folder = &path[..path.len() - name.len()];
-    let tag = format!("~{tag}");
+    let tag = tag.to_string();
     let room = LONGEST_NAME - tag.len();
     let dot = (1..name.len()).find(|&at| name[at] == b'.' && name.len() - at < room / 2);
     let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
@@ -145,8 +145,8 @@ mod tests {
 
     #[test]
     fn tag_goes_before_the_extensions() {
-        assert_eq!(tagged(b"d.x/a.csv.gz", 2), b"d.x/a~2.csv.gz");
-        assert_eq!(tagged(b".hid", 1), b".hid~1");
+        assert_eq!(tagged(b"d.x/a.csv.gz", "~2"), b"d.x/a~2.csv.gz");
+        assert_eq!(tagged(b".hid", "~1"), b".hid~1");
     }
 
     #[test]
@@ -161,8 +161,8 @@ mod tests {
         #[test]
         fn tagged_name_fits_and_stays_text(name in "[a.福]{1,200}", tag: u32) {
             let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
-            let tagged = String::from_utf8(tagged(name.as_bytes(), tag)).unwrap();
             let tag = format!("~{tag}");
+            let tagged = String::from_utf8(tagged(name.as_bytes(), &tag)).unwrap();
             prop_assert!(tagged.len() <= LONGEST_NAME && tagged.contains(&tag));
         }
     }

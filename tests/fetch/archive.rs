@@ -52,7 +52,8 @@ fn free_names_are_used_wherever_the_host_can_show_that_they_are_free() {
     assert_eq!(plainly_named(Vsftpd, &[]), 19);
     assert_eq!(plainly_named(Vsftpd, &["cmds_denied=SIZE,MDTM"]), 19);
     assert_eq!(plainly_named(Pyftpdlib, &[]), 19);
-    assert_eq!(plainly_named(ProFtpd, &[]), 19);
+    let strict = "PathAllowFilter ^[A-Za-z0-9._/-]+$";
+    assert_eq!(plainly_named(ProFtpd, &[strict]), 19);
     assert_eq!(denying("SIZE MDTM"), 19);
 }
 

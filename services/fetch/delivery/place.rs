@@ -63,7 +63,7 @@ pub async fn place<S: Store>(
         if number == 0 {
             name.to_vec()
         } else {
-            tagged(name, number)
+            tagged(name, format_args!("~{number}"))
         }
     };
     let placed = |number, mark: Option<Mark>| Placed {

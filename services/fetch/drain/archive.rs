@@ -120,9 +120,10 @@ impl Archive {
                 provisional: false,
             };
         }
-        // FTP cannot rename "unless taken", so this is a name that no one else would make.
+        // FTP cannot rename "unless taken", so this is a name that no one else would make. It
+        // has only such characters as strict hosts allow.
         let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S");
-        let tag = format!("{now}-{:08x}", rand::random::<u32>());
+        let tag = format!("-{now}-{:08x}", rand::random::<u32>());
         Vacancy {
             path: name::tagged(&plain, tag),
             provisional: !taken,
