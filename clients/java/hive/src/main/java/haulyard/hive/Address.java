@@ -9,12 +9,12 @@ import java.nio.ByteBuffer;
  * An address as 128 bits, with IPv4 in its mapped form. It accepts exactly the text that the
  * IpLocate service does.
  *
- * <p>Octets and groups are read four bytes at a time, with masks. They vary in length at random, so
- * a loop over digits would spend most of its time on mispredicted branches.
+ * <p>Octets and groups are read with masks. They vary in length at random, so a loop over digits
+ * would spend most of its time on mispredicted branches.
  */
 final class Address {
   static final long INVALID = -1;
-  private static final int TOP_BITS = 0x80808080;
+  private static final int DOT = '.' ^ '0';
 
   final long high;
   final long low;
@@ -46,29 +46,32 @@ final class Address {
 
   /** Reads four decimal octets with nothing around them, or returns {@link #INVALID}. */
   static long dotted(byte[] text, int from, int to) {
-    // Most IPv6 addresses stop here, at a branch that their first octet cannot mislead.
-    if (to - from < 7 || (text[from + 1] != '.' & text[from + 2] != '.' & text[from + 3] != '.')) {
+    // Other text stops here. Three comparisons would branch on the length of the first octet.
+    if (to - from < 7
+        || (text[from + 1] ^ '.') * (text[from + 2] ^ '.') * (text[from + 3] ^ '.') != 0) {
       return INVALID;
     }
     long address = 0;
-    long rest = 0;
     int negativeIfBad = 0;
     int at = from;
     for (int octets = 0; octets < 4; octets++) {
-      if (octets % 2 == 0) {
-        rest = word(text, Math.min(at, to - 1), to);
-      }
-      // Eight bits for each leading digit. Four digits give zero, as none do.
-      int bits = Integer.numberOfTrailingZeros(notDecimal((int) rest)) & 24;
-      int digits = ((int) rest & 0x0f0f0f0f) << -bits;
-      int octet = 100 * (digits >> 8 & 15) + 10 * (digits >> 16 & 15) + (digits >> 24);
-      int notDot = octets < 3 ? ((int) rest >> bits & 0xff) ^ '.' : 0;
-      negativeIfBad |= (bits - 1) | (255 - octet) | -notDot;
+      int first = decimal(text, at, to);
+      int second = decimal(text, at + 1, to);
+      int third = decimal(text, at + 2, to);
+      int hasSecond = (second - 10) >> 31;
+      int hasThird = (third - 10) >> 31 & hasSecond;
+      int octet = first + ((9 * first + second) & hasSecond);
+      octet += (9 * octet + third) & hasThird;
+      at += 2 - hasSecond - hasThird;
+      negativeIfBad |= (9 - first) | (255 - octet) | -(decimal(text, at - 1, to) ^ DOT);
       address = address << 8 | octet;
-      rest >>>= bits + 8;
-      at += (bits >> 3) + 1;
     }
     return negativeIfBad >= 0 && at == to + 1 ? address : INVALID;
+  }
+
+  /** A digit's value, and more than 9 for any other byte. Past the end there are dots. */
+  private static int decimal(byte[] text, int at, int to) {
+    return at < to ? (text[at] & 0xff) ^ '0' : DOT;
   }
 
   /** The text form of RFC 4291, section 2.2. */
@@ -128,19 +131,16 @@ final class Address {
       return word;
     }
     int start = Math.min(at, to - Long.BYTES);
-    return ByteBuffer.wrap(text).order(LITTLE_ENDIAN).getLong(start) >>> 8 * (at - start);
+    return ByteBuffer.wrap(text).order(LITTLE_ENDIAN).getLong(start) >>> (8 * (at - start));
   }
 
-  /** Sets the top bit of the first byte that is no digit, and of none before it. */
-  private static int notDecimal(int bytes) {
-    int values = bytes ^ 0x30303030;
-    return ((values + 0x76767676) | values) & TOP_BITS;
-  }
-
-  /** Likewise. The letters become 1 to 6. */
+  /** Sets the top bit of the first byte that is no hexadecimal digit, and of none before it. */
   private static int notHex(int bytes) {
-    int letters = (bytes | 0x20202020) ^ 0x60606060;
-    return notDecimal(bytes) & ((letters + 0x79797979) | ~(letters + 0x7f7f7f7f) | letters);
+    int digits = bytes ^ 0x30303030; // 0 to 9
+    int letters = (bytes | 0x20202020) ^ 0x60606060; // 1 to 6
+    int notDigit = digits + 0x76767676;
+    int notLetter = (letters + 0x79797979) | ~(letters + 0x7f7f7f7f);
+    return ((notDigit & notLetter) | bytes) & 0x80808080;
   }
 
   /** The value of the hexadecimal digits in the lowest {@code bits}. */

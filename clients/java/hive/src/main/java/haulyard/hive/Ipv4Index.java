@@ -3,10 +3,14 @@ package haulyard.hive;
 import java.util.Arrays;
 
 /**
- * Finds an IPv4 address's id, usually in two reads and with no search. Each run of /24 networks
- * that have one answer is stored once, and a bitmap of where runs begin counts the way to it.
+ * Finds an IPv4 address's id, usually in one read or three and with no search. Each run of /24
+ * networks that have one answer is stored once, and a bitmap of where runs begin counts the way to
+ * it.
  */
 final class Ipv4Index {
+  /** For each /16 that has one answer, its id, and otherwise -1. This much stays in the cache. */
+  private final int[] blocks = new int[1 << 16];
+
   /** For each 32 networks: below, a bit for each that begins a run; above, the runs before them. */
   private final long[] words = new long[1 << 19];
 
@@ -27,9 +31,13 @@ final class Ipv4Index {
 
     int[] found = new int[2 * ids.length];
     int count = 0;
+    Arrays.fill(blocks, -1);
     for (int index = 0; index < ids.length; index++) {
       long firstWhole = (starts[index] + 255) >> 8;
       long end = starts[index + 1];
+      for (long block = (firstWhole + 255) >> 8; block < end >> 16; block++) {
+        blocks[(int) block] = ids[index];
+      }
       if (firstWhole < end >> 8) {
         beginRun(firstWhole);
         found[count++] = ids[index];
@@ -54,6 +62,10 @@ final class Ipv4Index {
   }
 
   int find(long address) {
+    int block = blocks[(int) (address >> 16)];
+    if (block >= 0) {
+      return block;
+    }
     int network = (int) (address >> 8);
     long word = words[network >> 5];
     int begun = Integer.bitCount((int) word << (31 - (network & 31)));
