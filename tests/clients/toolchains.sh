@@ -32,6 +32,9 @@ use_java() {
   if [[ -z $JAVA_HOME || $("$JAVA_HOME/bin/javac" -version 2>&1) != *'javac 17'* ]]; then
     conda_install java17 openjdk=17
     JAVA_HOME=$tools/java17/lib/jvm
+    # It brings its own authorities, which lack any that the machine has added, such as a proxy's.
+    local trusted=/etc/ssl/certs/java/cacerts
+    [ ! -f $trusted ] || MAVEN_OPTS="-Djavax.net.ssl.trustStore=$trusted ${MAVEN_OPTS:-}"
   fi
   export JAVA_HOME PATH=$JAVA_HOME/bin:$PATH
 }
