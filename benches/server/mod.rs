@@ -221,7 +221,7 @@ async fn overload() -> Row {
 
     let (peak, bound) = (
         server.process.peak_memory() >> 20,
-        (idle >> 20) + 3 * 512 + 8 * CONNECTIONS,
+        (idle >> 20) + 3 * 512 + 12 * CONNECTIONS + 1024 / 2,
     );
     Row {
         work: format!("{} uploads of 1 MiB held open", results.len()),

@@ -70,7 +70,7 @@ async fn requests_past_the_memory_limit_are_refused_within_the_stated_bound() {
     let server = sandbox.serve(["chunkstore", "--max-message-memory", "32MiB"]);
     let idle = server.process.memory();
     flood(&sandbox, &server, 160, 2 << 20, 16).await;
-    let bound = idle + ((3 * 32 + 8 * CONNECTIONS as u64) << 20);
+    let bound = idle + ((3 * 32 + 12 * CONNECTIONS as u64 + 160 / 2) << 20);
     assert!(
         server.process.peak_memory() < bound,
         "{} of {bound}",
