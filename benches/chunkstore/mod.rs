@@ -24,6 +24,8 @@ use crate::{
 const IN_FLIGHT: usize = 32;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(1500);
+/// Gets go round this many objects, so that a store that put more has no more to cache.
+const READ_SET: usize = 4000;
 const GIB: usize = 1 << 30;
 
 /// A rate, and the share of one core that the client took to reach it.
@@ -149,10 +151,9 @@ async fn small(store: &Store, source: &Bytes, len: usize) -> [Figure; 2] {
     .await;
 
     // Reading everything back checks the puts, and warms the caches.
-    let get = async |client: &mut Client, n| {
-        client.check(&key(n % stored), &contents(n % stored)).await;
-    };
+    let get = async |client: &mut Client, n| client.check(&key(n), &contents(n)).await;
     in_parallel(&mut clients, 0, |n| n < stored, &get).await;
+    let get = async |client: &mut Client, n| get(client, n % READ_SET.min(stored)).await;
     let mut read = 0;
     let gets = measure(async || {
         let count = in_parallel(&mut clients, read, for_a_round(), &get).await;

@@ -53,10 +53,7 @@ impl Layout {
         text: &Text<impl BufRead>,
         block: &mut Block,
     ) -> Result<(usize, u64), Unreadable> {
-        let mut records = text.records(Dialect {
-            delimiter: None,
-            comments: false,
-        });
+        let mut records = text.records(Dialect::LINES);
         let mut cells = Vec::new();
         while !block.is_full()
             && let Some(record) = records.next(&mut cells)?

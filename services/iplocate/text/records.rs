@@ -21,6 +21,13 @@ pub struct Dialect {
     pub comments: bool,
 }
 
+impl Dialect {
+    pub const LINES: Self = Self {
+        delimiter: None,
+        comments: false,
+    };
+}
+
 /// One record. Its cells, which come apart from it, still have their quotes.
 pub struct Record {
     pub line: u64,
