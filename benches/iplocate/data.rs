@@ -11,8 +11,9 @@ pub const ADDRESSES: usize = 10_000_000;
 
 /// A file from the folder that `HAULYARD_PUBLIC_DATA` names.
 pub fn public(name: &str) -> Vec<u8> {
-    let folder = std::env::var_os("HAULYARD_PUBLIC_DATA")
-        .expect("HAULYARD_PUBLIC_DATA names a folder of ip2region's files: see docs/performance.md");
+    let folder = std::env::var_os("HAULYARD_PUBLIC_DATA").expect(
+        "HAULYARD_PUBLIC_DATA names a folder of ip2region's files: see docs/performance.md",
+    );
     let packed = PathBuf::from(folder).join(format!("{name}.xz"));
     tool("xz").arg("-dc").arg(packed).run().ok().stdout
 }
