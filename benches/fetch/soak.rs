@@ -119,5 +119,5 @@ fn sample(watch: &Process, destination: &Path) -> [u64; 3] {
     let ledger = sources
         .filter_map(|source| source.path().join("ledger").metadata().ok())
         .map(|ledger| ledger.len());
-    [watch.memory(), watch.open_files() as u64, ledger.sum()]
+    [watch.own_memory(), watch.open_files() as u64, ledger.sum()]
 }

@@ -144,6 +144,11 @@ impl Process {
         self.status_bytes("VmRSS:").expect("a live process")
     }
 
+    /// What it has resident besides its program's pages, which the system drops and rereads as it likes.
+    pub fn own_memory(&self) -> u64 {
+        self.status_bytes("RssAnon:").expect("a live process")
+    }
+
     pub fn open_files(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.id()))
             .unwrap()
